@@ -1,0 +1,71 @@
+"""One error family. Each error names its cause and the next step, and knows its exit code.
+
+Refused, failed and outcome-unknown are different classes because an operator does different
+things after each: fix and retry, look at what changed, or read back before anything else.
+"""
+
+
+class NodeopsError(Exception):
+    """The root of everything nodeops raises on purpose."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, advice: str = "") -> None:
+        super().__init__(message, advice)
+        self.message = message
+        self.advice = advice
+
+    def __str__(self) -> str:
+        if not self.advice:
+            return self.message
+        return f"{self.message.rstrip('.')}. {self.advice}"
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows these lines in place of a traceback."""
+        return [f"{type(self).__name__}: {self}"]
+
+
+class InputError(NodeopsError):
+    """Bad usage or input. Nothing was changed."""
+
+    exit_code = 2
+
+
+class Refused(NodeopsError):
+    """The change is unsafe or impossible as asked. Nothing was changed."""
+
+    exit_code = 3
+
+
+class ReadFailed(NodeopsError):
+    """We could not find out, which is never the same as an empty answer."""
+
+
+class ApiError(NodeopsError):
+    """A service said no, or could not be reached (`status` is None). The call had no effect.
+
+    `body` is the reply's parsed JSON, for code that must tell reasons apart. It is never shown.
+    """
+
+    def __init__(
+        self, message: str, advice: str = "", status: int | None = None, body: object = None
+    ) -> None:
+        super().__init__(message, advice)
+        self.status = status
+        self.body = body
+
+
+class Failed(NodeopsError):
+    """A change did not finish. Something may have changed."""
+
+
+class OutcomeUnknown(Failed):
+    """A write may or may not have landed. Read back before sending it again."""
+
+
+class TimedOut(Failed):
+    """What we waited for was not seen in time. It may still happen."""
+
+
+class Cancelled(Failed):
+    """The operator stopped the work."""

@@ -1,0 +1,84 @@
+"""Plain text that every layer needs: decoding, scrubbing, durations and aligned tables."""
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+
+import webencodings
+
+REDACTED = "[redacted]"
+
+# Each pattern keeps its first group and loses the rest. They avoid look-around so that polars can run them too.
+SECRET_PATTERNS = (
+    r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)[\s\S]*",
+    r"(?i)(\bauthorization\\?[\"']?\s*[:=]\s*)[^\n]+",
+    r"(?i)(\bbearer\s+)[\w.~+/=-]{12,}",
+    r"(?i)((?:token|secret|passw(?:or)?d|api[_-]?key|access[_-]?key|signature|credential|user[_-]?data"
+    r"|cloud[_-]?init|cluster[_-]config|[?&]sig)\\?[\"']?(?:=|:\s*\\?[\"']))"
+    r"(?:\\?\"[^\"\n]*|'[^'\n]*|[^\s\"'&,]+)",
+    r"(?i)((?:token|secret|passw(?:or)?d|api[_-]?key):\s+)[\w.~+/=-]{16,}",
+    r"(://)[^/\s:@]+:[^/\s@]+@",
+    r"()\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
+    r"()\b(?:EXO[0-9a-f]{24}|A[KS]IA[A-Z0-9]{16}|ya29\.[\w.-]{20,})",
+)
+_SECRETS = [re.compile(pattern) for pattern in SECRET_PATTERNS]
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_GO_DURATION = re.compile(r"(\d+\.?\d*|\.\d+)(ns|us|µs|ms|s|m|h)")
+_UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
+
+
+def decode(data: bytes) -> str:
+    """UTF-8, or what a byte order mark says. Bad bytes are replaced."""
+    return str(webencodings.decode(data, "utf-8")[0])
+
+
+def scrub(text: str) -> str:
+    """Remove anything shaped like a credential."""
+    for pattern in _SECRETS:
+        text = pattern.sub(rf"\1{REDACTED}", text)
+    return text
+
+
+def one_line(text: str) -> str:
+    """Text that cannot move a terminal's cursor or start a line of its own."""
+    return text if text.isprintable() else _CONTROL.sub(" ", text)
+
+
+def go_seconds(duration: str) -> float | None:
+    """The seconds in a Go duration such as `1m2.5s`, or None if it is not one."""
+    if duration != "0" and (not duration or _GO_DURATION.sub("", duration)):
+        return None
+    return sum(float(n) * _UNIT_SECONDS[unit] for n, unit in _GO_DURATION.findall(duration))
+
+
+def span(seconds: float) -> str:
+    """A duration in the unit a person would pick."""
+    for below, unit, scale in ((1e-3, "µs", 1e6), (1, "ms", 1e3), (180, "s", 1), (7200, "min", 1 / 60)):
+        if seconds < below:
+            return f"{float(f'{seconds * scale:.3g}'):g} {unit}"
+    return f"{seconds / 3600:.1f} h"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Iterable[str], most: int = 8) -> str:
+    """The first few names, and how many more there are."""
+    listed = list(names)
+    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that starts the advice for a name that matched nothing; empty if none is close."""
+    close = difflib.get_close_matches(word, list(choices), n=1)
+    return f"Did you mean {close[0]!r}? " if close else ""
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Aligned columns, as kubectl prints them. Unknown (None) shows as a dash."""
+    lines = [[name.upper() for name in header]]
+    lines += [["-" if cell is None else one_line(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
