@@ -1,0 +1,1 @@
+"""From evidence to ranked findings: postmortems of what happened, and checks of what holds now."""
