@@ -1,0 +1,1 @@
+"""What cluster-autoscaler says, and what it is set to."""

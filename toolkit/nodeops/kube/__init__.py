@@ -1,0 +1,1 @@
+"""Kubernetes access: the fields we read, a small client, and a watch."""

@@ -1,0 +1,252 @@
+"""A small Kubernetes client: the official one's connection and credentials, with our own decoding."""
+
+import functools
+import re
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
+from typing import Any, Generic, TypeVar
+from urllib.parse import urlencode, urlsplit
+
+import msgspec
+import urllib3
+
+from nodeops.errors import ApiError, ReadFailed
+from nodeops.kube.config import Access
+from nodeops.kube.objects import Fields, Json, Pod
+from nodeops.kube.resources import PODS, Resource, Right
+from nodeops.text import decode
+from nodeops.transport import CONNECT_SECONDS, Reply, Service, Transport
+from nodeops.waiting import each, start
+
+T = TypeVar("T")
+
+SERVICE = "Kubernetes"
+FIRST_PAGE = 100  # small, so that the caller can start other work soon
+PAGE = 2500
+LIST_ATTEMPTS = 3
+_ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+# A list's own metadata stands before its items in built-in kinds, and this finds its token.
+_CONTINUE = re.compile(rb'\{[^\[]*?"continue":"([\w=-]+)"')
+
+
+class ListMeta(Fields, frozen=True):
+    resource_version: str = ""
+    token: str = msgspec.field(default="", name="continue")
+
+
+class Page(msgspec.Struct, Generic[T], frozen=True):
+    metadata: ListMeta = ListMeta()
+    items: list[T] | None = None
+
+
+@functools.cache
+def decoder(kind: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind)
+
+
+def held_by_budget(body: object) -> bool:
+    """An eviction's 429 means a disruption budget or an overloaded server. Only the body tells which."""
+    return isinstance(body, dict) and "disruption budget" in str(body.get("message"))
+
+
+class Kube:
+    def __init__(self, access: Access, transport: Transport) -> None:
+        from kubernetes.client.rest import RESTClientObject
+
+        self.context = access.context
+        self.transport = transport
+        self._configuration = access.configuration
+        self._host: str = access.configuration.host
+        self._pool: urllib3.PoolManager = RESTClientObject(access.configuration).pool_manager
+        self._skew = timedelta()
+        url = urlsplit(self._host)
+        self.address = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
+        # Compression pays on a network, and only costs time on loopback.
+        self._encoding = "identity" if url.hostname in ("127.0.0.1", "::1", "localhost") else "gzip"
+        login = f"log in again so that `{access.plugin}` works" if access.plugin else "renew your credentials"
+        self._service = Service(
+            SERVICE,
+            denied=f"Ask for the right that it names or, if it names none, {login}.",
+            is_read=lambda method, url: method == "GET" or url.endswith(_ACCESS_REVIEWS),
+            busy=lambda reply: reply.status == 429 and not held_by_budget(reply.json),
+            on_reply=self._note_time,
+        )
+
+    def close(self) -> None:
+        self._pool.clear()
+
+    def now(self) -> datetime:
+        """The API server's time, to a second, so that two laptops agree on when a lock expires."""
+        return datetime.now(UTC) + self._skew
+
+    def call(
+        self, method: str, path: str, body: object = None, content: str = "application/json", **query: object
+    ) -> bytes:
+        """Any request. Query parameters that are None are left out."""
+        url = self._url(path, query)
+        data = None if body is None else msgspec.json.encode(body)
+        headers = {"Content-Type": content, "Accept-Encoding": self._encoding}
+        attempt = functools.partial(self._open, method, url, headers, data)
+        return self.transport.request(self._service, method, url, attempt).body
+
+    def get(self, resource: Resource[T], name: str, namespace: str | None = None) -> T | None:
+        """The object, or None if it does not exist."""
+        try:
+            return self._decode(self.call("GET", resource.path(name, namespace)), resource.type)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def pages(
+        self,
+        resource: Resource[T],
+        namespace: str | None = None,
+        labels: str | None = None,
+        fields: str | None = None,
+        first: int = PAGE,
+    ) -> Iterator[Page[T]]:
+        """One snapshot, page by page. The next page is fetched while this one is decoded."""
+
+        def fetch(token: str | None, limit: int = PAGE) -> bytes:
+            query: Json = {
+                "labelSelector": labels,
+                "fieldSelector": fields,
+                "limit": limit,
+                "continue": token,
+            }
+            return self.call("GET", resource.path(None, namespace), **query)
+
+        body = fetch(None, first)
+        while True:
+            early = _CONTINUE.match(body, 0, 4096)
+            ahead = start(functools.partial(fetch, early[1].decode())) if early else None
+            page: Page[T] = self._decode(body, Page[resource.type])  # type: ignore[name-defined]
+            yield page
+            if not page.metadata.token:
+                return
+            body = ahead.result() if ahead else fetch(page.metadata.token)
+
+    def snapshot(self, resource: Resource[T], on_page: Any = None, **selection: Any) -> tuple[list[T], str]:
+        """All objects and the list's version. `on_page` is shown each page's objects as they arrive."""
+        for attempts_left in reversed(range(LIST_ATTEMPTS)):
+            items: list[T] = []
+            try:
+                for page in self.pages(resource, first=FIRST_PAGE if on_page else PAGE, **selection):
+                    items += page.items or ()
+                    if on_page:
+                        on_page(page.items or [])
+                break
+            except ApiError as error:
+                if error.status != 410 or not attempts_left:  # 410: the snapshot expired between pages
+                    raise
+        return items, page.metadata.resource_version
+
+    def list(
+        self,
+        resource: Resource[T],
+        namespace: str | None = None,
+        labels: str | None = None,
+        fields: str | None = None,
+    ) -> list[T]:
+        return self.snapshot(resource, namespace=namespace, labels=labels, fields=fields)[0]
+
+    def create(self, resource: Resource[T], body: Json, namespace: str | None = None) -> T:
+        return self._decode(self.call("POST", resource.path(None, namespace), body), resource.type)
+
+    def patch(self, resource: Resource[T], name: str, patch: object, namespace: str | None = None) -> T:
+        """A merge patch (a dict) or a JSON patch (a list). Name a resourceVersion to make it conditional."""
+        content = f"application/{'merge' if isinstance(patch, dict) else 'json'}-patch+json"
+        return self._decode(self.call("PATCH", resource.path(name, namespace), patch, content), resource.type)
+
+    def scale(self, resource: Resource[T], name: str, namespace: str, replicas: int, version: str) -> None:
+        """Set replicas, if the object is still at resourceVersion `version`. A 409 says that it is not."""
+        patch = {"metadata": {"resourceVersion": version}, "spec": {"replicas": replicas}}
+        self.call("PATCH", resource.path(name, namespace, "scale"), patch, "application/merge-patch+json")
+
+    def delete(
+        self, resource: Resource[T], name: str, namespace: str | None = None, uid: str | None = None
+    ) -> None:
+        """Delete an object and what it owns. One that is already gone or replaced is no error."""
+        options = {"propagationPolicy": "Background", "preconditions": {"uid": uid} if uid else None}
+        self._unless_gone("DELETE", resource.path(name, namespace), options)
+
+    def evict(self, pod: Pod) -> bool:
+        """Begin to evict this very pod, never a successor of its name. False: a budget forbids it for now."""
+        meta = pod.metadata
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": meta.name, "namespace": meta.namespace},
+            "deleteOptions": {"preconditions": {"uid": meta.uid}},
+        }
+        try:
+            self._unless_gone("POST", PODS.path(meta.name, meta.namespace, "eviction"), eviction)
+        except ApiError as error:
+            if held_by_budget(error.body) or "NamespaceTerminating" in str(error.body):
+                return False
+            raise
+        return True
+
+    def log(self, namespace: str, pod: str, **query: object) -> str:
+        """A container's log, not yet scrubbed. `query` takes the API's names: container, previous, ..."""
+        return decode(self.call("GET", PODS.path(pod, namespace, "log"), **query))  # type: ignore[arg-type]
+
+    def denied(self, rights: Iterable[Right]) -> tuple[str, ...]:
+        """A sentence for each of these rights that we lack."""
+
+        def lacks(right: Right) -> bool:
+            resource, _, sub = right.resource.partition("/")
+            asked = {**msgspec.structs.asdict(right), "resource": resource, "subresource": sub}
+            review = {
+                "apiVersion": "authorization.k8s.io/v1",
+                "kind": "SelfSubjectAccessReview",
+                "spec": {"resourceAttributes": {key: value for key, value in asked.items() if value}},
+            }
+            return not self._decode(self.call("POST", _ACCESS_REVIEWS, review), dict)["status"].get("allowed")
+
+        wanted = list(dict.fromkeys(rights))
+        lacking = zip(wanted, each(lacks, wanted), strict=True)
+        return tuple(f"You lack the Kubernetes right to {right}." for right, lacked in lacking if lacked)
+
+    def stream(self, path: str, seconds: int, **query: object) -> urllib3.BaseHTTPResponse:
+        """Open a watch. A dead connection looks like a quiet one, hence the read timeout."""
+        url = self._url(path, {"watch": "true", "timeoutSeconds": seconds, **query})
+        return self._open("GET", url, {}, None, urllib3.Timeout(connect=CONNECT_SECONDS, read=seconds + 5))
+
+    def _unless_gone(self, method: str, path: str, body: Json) -> None:
+        try:
+            self.call(method, path, body)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+
+    def _url(self, path: str, query: dict[str, object]) -> str:
+        asked = urlencode({key: value for key, value in query.items() if value is not None})
+        return f"{self._host}{path}?{asked}" if asked else f"{self._host}{path}"
+
+    def _open(
+        self, method: str, url: str, headers: dict[str, str], body: bytes | None, timeout: urllib3.Timeout
+    ) -> urllib3.BaseHTTPResponse:
+        headers = {"Accept": "application/json, */*", "User-Agent": "nodeops", **headers}
+        if token := self._configuration.get_api_key_with_prefix("BearerToken"):  # renews it when due
+            headers["Authorization"] = " ".join(token.split())
+        return self._pool.request(
+            method, url, body=body, headers=headers, timeout=timeout, retries=False, preload_content=False
+        )
+
+    def _decode(self, body: bytes, kind: type[T]) -> T:
+        try:
+            decoded: T = decoder(kind).decode(body)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            message = f"{self.address} did not answer as a Kubernetes API does ({error})"
+            raise ReadFailed(message, "Check the context's server address and any proxy.") from None
+        return decoded
+
+    def _note_time(self, reply: Reply) -> None:
+        with suppress(ValueError):
+            sent = parsedate_to_datetime(reply.headers.get("Date", "")).timestamp()
+            self._skew = timedelta(seconds=sent + 0.5 - time.time())  # the header is rounded down

@@ -1,0 +1,64 @@
+"""Resource quantities, and what a pod asks of its Node. Amounts are whole thousandths, so sums are exact."""
+
+import functools
+import math
+import re
+from collections import Counter
+from fractions import Fraction
+
+from nodeops.errors import InputError
+from nodeops.kube.objects import Pod, Quantities
+
+_QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+))(?:([KMGTPE]i)|([numkMGTPE])|[eE]([+-]?\d{1,2}))?")
+_POWERS = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+
+Amounts = dict[str, int]
+
+
+@functools.lru_cache(maxsize=4096)
+def milli(quantity: str | float) -> int:
+    """`250m` is 250 and `1Ki` is 1,024,000. Like the scheduler, it rounds up."""
+    match = _QUANTITY.fullmatch(str(quantity))
+    if not match:
+        raise InputError(f"{quantity!r} is not a Kubernetes quantity", "Write it like 250m, 2 or 512Mi.")
+    number, binary, decimal, exponent = match.groups()
+    if binary:
+        scale = Fraction(1024 ** ("KMGTPE".index(binary[0]) + 1))
+    else:
+        scale = Fraction(10) ** (_POWERS[decimal] if decimal else int(exponent or 0))
+    return math.ceil(Fraction(number) * scale * 1000)
+
+
+def amounts(quantities: Quantities) -> Amounts:
+    return {name: milli(quantity) for name, quantity in quantities.items()}
+
+
+def requests(pod: Pod) -> Amounts:
+    """The pod's effective requests, as the scheduler counts them, with one of `pods`."""
+    spec = pod.spec
+    allocated = {s.name: s.allocated_resources for s in pod.status.container_statuses}
+    total: Amounts = {"pods": 1000}
+    for container in spec.containers:
+        asked = amounts(container.resources.requests)
+        for name, quantity in allocated.get(container.name, {}).items():  # differs during a resize
+            asked[name] = max(asked.get(name, 0), milli(quantity))
+        for name, amount in asked.items():
+            total[name] = total.get(name, 0) + amount
+    if spec.init_containers:
+        total = _with_init_containers(pod, Counter(total))
+    total.update(amounts(spec.resources.requests))
+    for name, quantity in spec.overhead.items():
+        total[name] = total.get(name, 0) + milli(quantity)
+    return total
+
+
+def _with_init_containers(pod: Pod, running: Counter[str]) -> Amounts:
+    sidecars: Counter[str] = Counter()
+    peak: Counter[str] = Counter()
+    for container in pod.spec.init_containers:
+        asked = Counter(amounts(container.resources.requests))
+        if container.restart_policy == "Always":
+            sidecars += asked
+        else:
+            peak |= asked + sidecars
+    return dict((running + sidecars) | peak)

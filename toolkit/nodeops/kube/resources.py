@@ -1,0 +1,52 @@
+"""Where each kind of object lives in the API, and the RBAC rights to it."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+from urllib.parse import quote
+
+from nodeops.kube.objects import Budget, ConfigMap, Event, Node, Object, Pod, Volume
+from nodeops.model import Record
+
+T = TypeVar("T")
+
+
+class Right(Record, frozen=True):
+    verb: str
+    group: str
+    resource: str  # with its subresource, as in `pods/eviction`
+    namespace: str | None = None  # None: in all of them
+    name: str | None = None
+
+    def __str__(self) -> str:
+        resource = f"{self.resource}.{self.group}" if self.group else self.resource
+        words = [self.verb, resource, self.name, self.namespace and f"in {self.namespace}"]
+        return " ".join(filter(None, words))
+
+
+@dataclass(frozen=True)
+class Resource(Generic[T]):
+    api_version: str
+    plural: str
+    type: type[T]  # what its objects are decoded into
+
+    def path(self, name: str | None = None, namespace: str | None = None, sub: str | None = None) -> str:
+        root = "/apis" if "/" in self.api_version else "/api"
+        parts = (*(("namespaces", namespace) if namespace else ()), self.plural, name, sub)
+        return "/".join([root, self.api_version, *(quote(part, safe="") for part in parts if part)])
+
+    def rights(
+        self, verbs: str, namespace: str | None = None, name: str | None = None, sub: str | None = None
+    ) -> tuple[Right, ...]:
+        """One right for each of the space-separated `verbs`."""
+        group = self.api_version.rpartition("/")[0]
+        resource = f"{self.plural}/{sub}" if sub else self.plural
+        return tuple(Right(verb, group, resource, namespace, name) for verb in verbs.split())
+
+
+NODES = Resource("v1", "nodes", Node)
+PODS = Resource("v1", "pods", Pod)
+EVENTS = Resource("v1", "events", Event)
+VOLUMES = Resource("v1", "persistentvolumes", Volume)
+CONFIG_MAPS = Resource("v1", "configmaps", ConfigMap)
+NAMESPACES = Resource("v1", "namespaces", Object)
+BUDGETS = Resource("policy/v1", "poddisruptionbudgets", Budget)

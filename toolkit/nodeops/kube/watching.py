@@ -1,0 +1,140 @@
+"""Keep a local copy of one kind of object current, so that reading it again costs no call.
+
+The official client's watch never lists again and can end silently. This one resumes after a dropped
+connection, replaces its copy after a 410, and says when it is not current, so that a reader can
+list instead of trusting it.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Generic, TypeVar
+
+import msgspec
+import urllib3
+
+from nodeops.errors import NodeopsError
+from nodeops.kube.client import Kube, decoder
+from nodeops.kube.objects import Object
+from nodeops.kube.resources import Resource
+
+T = TypeVar("T", bound=Object)
+
+WATCH_SECONDS = 60  # also how long a dead connection can pass for a quiet one
+SLOWEST_RETRY = 30.0
+
+
+class _Change(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class Mirror(Generic[T]):
+    def __init__(self, kube: Kube, resource: Resource[T], fields: str | None = None) -> None:
+        self._kube = kube
+        self._resource = resource
+        self._fields = fields
+        self._lock = threading.Lock()
+        self._objects: dict[str, T] = {}
+        self._view: tuple[T, ...] | None = None
+        self._version: str | None = None  # None: the watch cannot resume, and must list again
+        self._lists = 0
+        self._response: urllib3.BaseHTTPResponse | None = None
+        self._thread: threading.Thread | None = None
+        self._closed = threading.Event()
+        self._broken = False
+
+    @property
+    def current(self) -> bool:
+        """Whether a watch is following the cluster."""
+        return self._thread is not None and not self._broken and not self._closed.is_set()
+
+    def objects(self) -> tuple[T, ...]:
+        """The copy. It is the very same tuple for as long as nothing has changed."""
+        with self._lock:
+            if self._view is None:
+                self._view = tuple(self._objects.values())
+            return self._view
+
+    def list(self, on_page: Callable[[Sequence[T]], None] | None = None) -> tuple[T, ...]:
+        """Replace the copy with a fresh list. Merging would keep objects deleted in the meantime."""
+        items, version = self._kube.snapshot(self._resource, on_page, fields=self._fields)
+        view = tuple(items)
+        with self._lock:
+            self._objects = {item.metadata.uid or item.key: item for item in items}
+            self._view, self._version = view, version
+            self._lists += 1
+        self._hang_up()  # the watch starts again from this list
+        return view
+
+    def follow(self) -> None:
+        """Start the watch, once."""
+        with self._lock:
+            if self._thread is None and not self._closed.is_set():
+                name = f"nodeops-watch-{self._resource.plural}"
+                self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+                self._thread.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._hang_up()
+
+    def _hang_up(self) -> None:
+        if response := self._response:
+            with suppress(ValueError, RuntimeError, OSError):  # it has just ended by itself
+                response.shutdown()
+
+    def _run(self) -> None:
+        pause = 0.05
+        while not self._closed.is_set():
+            lists = self._lists
+            try:
+                if self._version is None:
+                    self.list()
+                    lists = self._lists
+                self._watch()
+                pause = 0.05
+            except (NodeopsError, urllib3.exceptions.HTTPError, OSError, msgspec.DecodeError):
+                if lists == self._lists:  # else it was we who hung up
+                    self._broken = True
+                    pause = min(pause * 2, SLOWEST_RETRY)
+            self._closed.wait(pause)
+
+    def _watch(self) -> None:
+        with self._lock:
+            lists, version = self._lists, self._version
+        query = {"resourceVersion": version, "allowWatchBookmarks": "true", "fieldSelector": self._fields}
+        response = self._response = self._kube.stream(self._resource.path(), WATCH_SECONDS, **query)
+        try:
+            if response.status != 200:
+                self._expire(response.status)
+            self._broken = False
+            rest = b""
+            while lists == self._lists and not self._closed.is_set() and (part := response.read1(1 << 20)):
+                *lines, rest = (rest + part).split(b"\n")
+                for line in filter(None, lines):
+                    self._take(decoder(_Change).decode(line), lists)
+        finally:
+            self._response = None
+            response.close()
+
+    def _take(self, change: _Change, lists: int) -> None:
+        if change.type == "ERROR":
+            self._expire(msgspec.json.decode(change.object).get("code"))
+        item: T = decoder(self._resource.type).decode(change.object)
+        key = item.metadata.uid or item.key
+        with self._lock:
+            if lists != self._lists:  # a newer list has overtaken this watch
+                return
+            self._version = item.metadata.resource_version
+            if change.type == "DELETED":
+                self._objects.pop(key, None)
+            elif change.type != "BOOKMARK":
+                self._objects[key] = item
+            if change.type != "BOOKMARK":
+                self._view = None
+
+    def _expire(self, status: int | None) -> None:
+        if status in (410, 504):  # our version is too old, or newer than a restored server's
+            self._version = None
+        raise NodeopsError(f"The watch ended with status {status}")

@@ -1,0 +1,153 @@
+"""What a provider must do, and what it may do.
+
+A provider is a module with the names in `Module`. Importing it is cheap: it imports its SDK in
+`connect`. The one required read is `inventory()`. All else is a capability, a Protocol of its own.
+
+A capability that changes something does not change it. It reads, raises Refused if it cannot be done,
+and returns a `Write`. A plan shows that and drops it; `apply` asks again on fresh reads and sends it.
+So the checks and the change are written once, side by side, and a plan has no way to write.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from nodeops.autoscaler.reading import Autoscaler
+from nodeops.errors import ReadFailed
+from nodeops.kube.client import Kube
+from nodeops.kube.objects import Json, Node
+from nodeops.kube.resources import Right
+from nodeops.model import GroupSpec, Instance, Inventory, NodeGroup, Settings
+from nodeops.transport import Transport
+
+OPERATION_SECONDS = 1800.0  # the longest that we wait for one operation of a cloud
+
+
+class NoCredentials(ReadFailed):
+    """The user has set none. Unlike wrong ones, that is a normal way to use nodeops."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a provider may know about the cluster."""
+
+    kube: Kube
+    transport: Transport
+    settings: Settings
+    # These wait for reads that run beside the inventory, so start the cloud's calls before asking.
+    nodes: Callable[[], Sequence[Node]]
+    autoscaler: Callable[[], Autoscaler]
+
+
+@dataclass(frozen=True)
+class Write:
+    # Makes the change and waits for the cloud's operation, but not for Nodes. Raises ApiError or Refused
+    # only if nothing changed, OutcomeUnknown if a write went unanswered, and Failed otherwise. It never
+    # repeats an unanswered write: the caller reads back.
+    send: Callable[[], None]
+    blockers: tuple[str, ...] = ()  # why it may not be sent although it makes sense: missing rights
+    notes: tuple[str, ...] = ()  # what the operator should know first
+    saved: Json | None = None  # from `pause` only: all that `resume` needs. It is stored in the cluster
+
+
+class Provider(Protocol):
+    # Seconds between inventories that keep us under a tenth of the allowance, for the last one read.
+    @property
+    def reload_seconds(self) -> float: ...
+
+    def inventory(self) -> Inventory:
+        """All groups, empty ones too, and all instances, by the fewest calls, made concurrently.
+
+        It may hold other clusters' groups: see `NodeGroup.scope`. A failed read raises.
+        """
+
+
+class Module(Protocol):
+    NAME: str
+    # The Kubernetes rights that it needs, under "read" and under the name of each capability's method.
+    RIGHTS: Mapping[str, tuple[Right, ...]]
+
+    def place_of(self, node: Node, settings: Settings) -> str | None:
+        """Where this Node's machine would be, if it is this provider's. No I/O: it runs for each Node.
+
+        A place is whatever one inventory covers: a zone, a project, a cluster. It may be empty.
+        """
+
+    def guess_places(self, site: Site) -> Collection[str]:
+        """Where to look when no Node is any provider's, as after a turndown. Usually nowhere."""
+
+    def connect(self, site: Site, place: str) -> Provider:
+        """Find the credentials and build the client. Raises NoCredentials or InputError."""
+
+
+@runtime_checkable
+class Rereads(Protocol):
+    def reread(self, group: NodeGroup) -> Inventory:
+        """This group and its instances now, cheaply; no group if it is gone. Every change needs this.
+
+        An instance whose removal the cloud has accepted is `deleting`, or absent.
+        """
+
+
+@runtime_checkable
+class Resizes(Protocol):
+    def resize(self, group: NodeGroup, size: int, zones: Mapping[str, int]) -> Write:
+        """Set the total target, never below the instances that exist: it grows, or withdraws unfilled room.
+
+        `zones` is empty, or the `NodeGroup.zones` to restore. `group.target` is fresh: where the API
+        allows, the write is conditional on it.
+        """
+
+
+@runtime_checkable
+class Removes(Protocol):
+    def remove(self, group: NodeGroup, instances: Sequence[Instance]) -> Write:
+        """Delete exactly these instances and lower the target by as many. They are already drained.
+
+        Refuse if others might go in their place, which cannot happen when these are all there are.
+        """
+
+
+@runtime_checkable
+class Creates(Protocol):
+    def create(self, spec: GroupSpec, like: NodeGroup | None) -> Write:
+        """Add a group. `like` is the one that `spec.like` names or else any of this cluster's."""
+
+
+@runtime_checkable
+class Deletes(Protocol):
+    def delete(self, group: NodeGroup) -> Write:
+        """Delete the group and its machines, which are already drained."""
+
+
+@runtime_checkable
+class Labels(Protocol):
+    def label(self, group: NodeGroup, labels: Mapping[str, str | None]) -> Write:
+        """Set these Node labels, delete those that are None and keep the rest, as `NodeGroup.labels` shows."""
+
+
+@runtime_checkable
+class OwnsBounds(Protocol):
+    """Without this, bounds live in the autoscaler's flags, and pausing means stopping the autoscaler."""
+
+    def set_bounds(self, group: NodeGroup, low: int, high: int) -> Write:
+        """Set the total bounds, which turns autoscaling on if it is off."""
+
+    def pause(self, group: NodeGroup) -> Write:
+        """Take an autoscaled group from the autoscaler, at its size. `autoscaled` is then False."""
+
+    def resume(self, group: NodeGroup, saved: Json) -> Write:
+        """Put back exactly what `pause` took away."""
+
+
+@runtime_checkable
+class AskedPerNode(Protocol):
+    """Only where the upstream autoscaler really asks the cloud about each node, with no cache."""
+
+    LOOKUPS_PER_NODE: int  # in one loop
+
+    def ask(self, instance: Instance, known: Sequence[NodeGroup]) -> None:
+        """Make the calls of one upstream lookup, in its order. `known` are the groups that it has met."""
+
+    def other_calls(self, nodes: int, groups: int) -> int:
+        """The calls of one upstream loop besides its lookups."""

@@ -1,0 +1,21 @@
+"""The providers, in the order in which they may claim a Node.
+
+Cluster API and OpenShift come first: their Nodes also carry some cloud's providerID, but it is they
+who own the size.
+"""
+
+from nodeops.kube.objects import Node
+from nodeops.model import Settings
+from nodeops.providers import exoscale
+from nodeops.providers.base import Module
+
+MODULES: dict[str, Module] = {module.NAME: module for module in (exoscale,)}
+
+Place = tuple[str, str]  # a provider's name, and one of its places
+
+
+def place_of(node: Node, settings: Settings) -> Place | None:
+    for name, module in MODULES.items():
+        if (place := module.place_of(node, settings)) is not None:
+            return name, place
+    return None
