@@ -26,6 +26,11 @@ class Call(Record, frozen=True):
     status: int | None  # None: no reply came
     started: datetime
     seconds: float
+    write: bool
+
+    @property
+    def may_have_changed(self) -> bool:
+        return self.write and not 400 <= (self.status or 0) < 500
 
 
 class BudgetSpent(NodeopsError):
@@ -33,11 +38,10 @@ class BudgetSpent(NodeopsError):
 
 
 class Meter:
-    """The calls that one piece of work makes, in whichever threads, leaving out those to `ignoring`."""
+    """The calls that one piece of work makes, in whichever threads."""
 
-    def __init__(self, budget: int | None, ignoring: str | None) -> None:
+    def __init__(self, budget: int | None) -> None:
         self.calls: list[Call] = []
-        self.ignoring = ignoring
         self._left = budget
         self._lock = threading.Lock()
 
@@ -53,8 +57,8 @@ _meter: contextvars.ContextVar[Meter | None] = contextvars.ContextVar("meter", d
 
 
 @contextmanager
-def metered(budget: int | None = None, ignoring: str | None = None) -> Iterator[Meter]:
-    meter = Meter(budget, ignoring)
+def metered(budget: int | None = None) -> Iterator[Meter]:
+    meter = Meter(budget)
     with using(_meter, meter):
         yield meter
 
@@ -68,13 +72,13 @@ class Ledger:
     def __init__(self) -> None:
         self._calls: deque[Call] = deque(maxlen=KEPT)
 
-    def admit(self, service: str) -> None:
-        if (meter := _meter.get()) and service != meter.ignoring:
+    def admit(self) -> None:
+        if meter := _meter.get():
             meter.spend()
 
     def add(self, call: Call) -> None:
         self._calls.append(call)
-        if (meter := _meter.get()) and call.service != meter.ignoring:
+        if meter := _meter.get():
             meter.calls.append(call)
 
     def calls(self) -> list[Call]:

@@ -8,7 +8,7 @@ import webencodings
 
 REDACTED = "[redacted]"
 
-# Each pattern keeps its first group and loses the rest. They avoid look-around so that polars can run them too.
+# Each pattern keeps its first group and loses the rest. With no look-around, polars can run them too.
 SECRET_PATTERNS = (
     r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)[\s\S]*",
     r"(?i)(\bauthorization\\?[\"']?\s*[:=]\s*)[^\n]+",

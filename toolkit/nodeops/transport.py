@@ -129,7 +129,7 @@ class Transport:
         raise _error(service, method, url, result, read)
 
     def send_once(self, service: Service, method: str, url: str, attempt: Attempt) -> "Reply | _NoReply":
-        self.ledger.admit(service.name)
+        self.ledger.admit()
         started, begun, status = datetime.now(UTC), time.perf_counter(), None
         try:
             response = attempt(urllib3.Timeout(connect=CONNECT_SECONDS, read=self.timeout))
@@ -138,8 +138,8 @@ class Transport:
         except (urllib3.exceptions.HTTPError, OSError) as error:
             return _NoReply(error)
         finally:
-            seconds = time.perf_counter() - begun
-            self.ledger.add(Call(service.name, method, endpoint_of(url), status, started, seconds))
+            seconds, write = time.perf_counter() - begun, not service.is_read(method, url)
+            self.ledger.add(Call(service.name, method, endpoint_of(url), status, started, seconds, write))
         service.on_reply(reply)
         return reply
 

@@ -42,11 +42,6 @@ class Page(msgspec.Struct, Generic[T], frozen=True):
     items: list[T] | None = None
 
 
-@functools.cache
-def decoder(kind: Any) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(kind)
-
-
 def held_by_budget(body: object) -> bool:
     """An eviction's 429 means a disruption budget or an overloaded server. Only the body tells which."""
     return isinstance(body, dict) and "disruption budget" in str(body.get("message"))
@@ -240,11 +235,10 @@ class Kube:
 
     def _decode(self, body: bytes, kind: type[T]) -> T:
         try:
-            decoded: T = decoder(kind).decode(body)
+            return msgspec.json.decode(body, type=kind)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             message = f"{self.address} did not answer as a Kubernetes API does ({error})"
             raise ReadFailed(message, "Check the context's server address and any proxy.") from None
-        return decoded
 
     def _note_time(self, reply: Reply) -> None:
         with suppress(ValueError):

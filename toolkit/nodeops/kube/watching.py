@@ -14,7 +14,7 @@ import msgspec
 import urllib3
 
 from nodeops.errors import NodeopsError
-from nodeops.kube.client import Kube, decoder
+from nodeops.kube.client import Kube
 from nodeops.kube.objects import Object
 from nodeops.kube.resources import Resource
 
@@ -113,7 +113,7 @@ class Mirror(Generic[T]):
             while lists == self._lists and not self._closed.is_set() and (part := response.read1(1 << 20)):
                 *lines, rest = (rest + part).split(b"\n")
                 for line in filter(None, lines):
-                    self._take(decoder(_Change).decode(line), lists)
+                    self._take(msgspec.json.decode(line, type=_Change), lists)
         finally:
             self._response = None
             response.close()
@@ -121,7 +121,7 @@ class Mirror(Generic[T]):
     def _take(self, change: _Change, lists: int) -> None:
         if change.type == "ERROR":
             self._expire(msgspec.json.decode(change.object).get("code"))
-        item: T = decoder(self._resource.type).decode(change.object)
+        item = msgspec.json.decode(change.object, type=self._resource.type)
         key = item.metadata.uid or item.key
         with self._lock:
             if lists != self._lists:  # a newer list has overtaken this watch

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from nodeops.autoscaler.reading import Autoscaler
-from nodeops.errors import ReadFailed
+from nodeops.errors import ReadFailed, Refused
 from nodeops.kube.client import Kube
 from nodeops.kube.objects import Json, Node
 from nodeops.kube.resources import Right
@@ -25,6 +25,10 @@ OPERATION_SECONDS = 1800.0  # the longest that we wait for one operation of a cl
 
 class NoCredentials(ReadFailed):
     """The user has set none. Unlike wrong ones, that is a normal way to use nodeops."""
+
+
+class Stale(Refused):
+    """A write was not made since the group is no longer as it was read. The caller decides again."""
 
 
 @dataclass(frozen=True)
@@ -41,9 +45,9 @@ class Site:
 
 @dataclass(frozen=True)
 class Write:
-    # Makes the change and waits for the cloud's operation, but not for Nodes. Raises ApiError or Refused
-    # only if nothing changed, OutcomeUnknown if a write went unanswered, and Failed otherwise. It never
-    # repeats an unanswered write: the caller reads back.
+    # Makes the change and waits for the cloud's operation, but not for Nodes. Raises Failed if that
+    # operation fails, and Stale if it lost a race. The transport's errors pass through. It never repeats an
+    # unanswered write: the caller reads back.
     send: Callable[[], None]
     blockers: tuple[str, ...] = ()  # why it may not be sent although it makes sense: missing rights
     notes: tuple[str, ...] = ()  # what the operator should know first
@@ -51,7 +55,7 @@ class Write:
 
 
 class Provider(Protocol):
-    # Seconds between inventories that keep us under a tenth of the allowance, for the last one read.
+    # Seconds between inventories that keep us under a tenth of the allowance, or 0 if none is known.
     @property
     def reload_seconds(self) -> float: ...
 
@@ -72,6 +76,9 @@ class Module(Protocol):
 
         A place is whatever one inventory covers: a zone, a project, a cluster. It may be empty.
         """
+
+    def group_named_by(self, node: Node) -> str | None:
+        """The name or ID of the group that the Node itself gives. It counts when the cloud cannot say."""
 
     def guess_places(self, site: Site) -> Collection[str]:
         """Where to look when no Node is any provider's, as after a turndown. Usually nowhere."""
@@ -123,7 +130,10 @@ class Deletes(Protocol):
 @runtime_checkable
 class Labels(Protocol):
     def label(self, group: NodeGroup, labels: Mapping[str, str | None]) -> Write:
-        """Set these Node labels, delete those that are None and keep the rest, as `NodeGroup.labels` shows."""
+        """Set these labels for new Nodes, delete those that are None, and keep the rest.
+
+        `NodeGroup.labels` then shows them. The caller patches the Nodes that already exist.
+        """
 
 
 @runtime_checkable

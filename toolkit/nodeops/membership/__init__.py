@@ -1,0 +1,1 @@
+"""Which group owns which Node: the join, its cache, and what a lookup costs."""

@@ -1,0 +1,161 @@
+"""The answer to "who belongs where", as of one moment. Looking at it makes no call."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+
+from nodeops.autoscaler.reading import Autoscaler
+from nodeops.autoscaler.status import GroupStatus
+from nodeops.errors import InputError, ReadFailed
+from nodeops.kube.objects import Node
+from nodeops.model import Gap, Instance, Inventory, NodeGroup, Record, Source, State
+from nodeops.text import some, suggest, table
+
+# The columns of `groups` and `nodes`, with their types, in every format.
+_ORIGIN = {"source": str, "as_of": datetime, "error": str}
+_SIZES = ("target", "min", "max", "instances", "registered", "ready")
+GROUP_COLUMNS = {"group": str, "id": str, "provider": str, **dict.fromkeys(_SIZES, int), **_ORIGIN}
+NODE_COLUMNS = {"node": str, "instance": str, "group": str, "state": str, "zone": str, **_ORIGIN}
+
+Row = tuple[object, ...]
+
+
+class CloudRead(Record, frozen=True):
+    """The last good inventory of one place, if there was one, and the error of any later attempt."""
+
+    provider: str
+    place: str
+    inventory: Inventory | None = None
+    as_of: datetime | None = None
+    seen: frozenset[str] = frozenset()  # the Nodes that existed before it was read: only they can be orphans
+    error: str | None = None
+
+
+class Member(Record, frozen=True, gc=False):
+    """A Node, an instance, or the two together."""
+
+    node: Node | None
+    instance: Instance | None
+    group: NodeGroup | None
+    state: State
+    source: Source
+    as_of: datetime | None
+    error: str | None = None
+
+    @property
+    def name(self) -> str:
+        if self.node:
+            return self.node.name
+        return self.instance.id if self.instance else ""
+
+    @property
+    def zone(self) -> str | None:
+        return (self.instance and self.instance.zone) or (self.node and self.node.zone) or None
+
+    def row(self) -> Row:
+        node, instance, group = self.node, self.instance, self.group
+        names = (node and node.metadata.name, instance and instance.id, group and group.name)
+        return (*names, self.state, self.zone, self.source, self.as_of, self.error)
+
+
+class GroupView(Record, frozen=True):
+    """A group with its members, and what the autoscaler says of it (a regional group has several)."""
+
+    group: NodeGroup
+    members: tuple[Member, ...]
+    statuses: tuple[GroupStatus, ...]
+    instances: int | None  # None unless the cloud was read
+    registered: int | None
+    ready: int | None
+    source: Source
+    as_of: datetime | None
+    error: str | None = None
+
+    def row(self) -> Row:
+        g = self.group
+        sizes = (g.target, g.min, g.max, self.instances, self.registered, self.ready)
+        return (g.name, g.id, g.provider, *sizes, self.source, self.as_of, self.error)
+
+
+@dataclass(frozen=True)
+class Membership:
+    groups: tuple[GroupView, ...]
+    members: tuple[Member, ...] = field(repr=False)
+    nodes: Sequence[Node] = field(repr=False)
+    clouds: tuple[CloudRead, ...] = field(repr=False)
+    autoscaler: Autoscaler = field(repr=False)
+    as_of: datetime | None  # of its oldest part
+    gaps: tuple[Gap, ...]
+
+    @cached_property
+    def index(self) -> dict[str, Member | tuple[Member, ...]]:
+        """Members by Node name, providerID and instance ID. A key that fits several gives them all."""
+        index: dict[str, Member | tuple[Member, ...]] = {}
+        for member in self.members:
+            node, instance = member.node, member.instance
+            keys = (
+                node and node.metadata.name,
+                node and node.spec.provider_id,
+                instance and instance.id,
+                instance and instance.provider_id,
+                instance and not node and instance.name,
+            )
+            for key in keys:
+                if key and (other := index.setdefault(key, member)) is not member:
+                    index[key] = (*other, member) if isinstance(other, tuple) else (other, member)
+        return index
+
+    def member(self, key: str) -> Member:
+        found = self.index.get(key) or self.index.get(key.strip()) or self.index.get(key.strip().lower())
+        if isinstance(found, Member):
+            return found
+        if found:
+            exact = [member for member in found if member.node and member.node.name == key]
+            if exact:
+                return exact[0]
+            matches = some(dict.fromkeys(member.name for member in found))
+            raise InputError(f"{key!r} names more than one node", f"Choose one: {matches}.")
+        if failed := next((cloud.error for cloud in self.clouds if cloud.error), None):
+            raise ReadFailed(f"No Node is named {key!r}, and the cloud could not be asked about it", failed)
+        close = suggest(key, (node.name for node in self.nodes))
+        raise InputError(f"There is no node {key!r} in this cluster", f"{close}`nodeops nodes` lists them.")
+
+    def group_of(self, key: str) -> NodeGroup | None:
+        member = self.member(key)
+        if member.source == "unknown":
+            raise ReadFailed(f"Could not find out which group holds {key}", member.error or "")
+        return member.group
+
+    def group(self, name: str) -> GroupView:
+        """The group that answers to this name, whether it is the user's, the cloud's or the autoscaler's."""
+        wanted = canonical(name)
+        matches = [view for view in self.groups if view.group.id == name] or [
+            view for view in self.groups if wanted in map(canonical, view.group.names)
+        ]
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            choices = some(f"{view.group.id} ({view.group.provider})" for view in matches)
+            raise InputError(f"{name!r} names more than one group", f"Use an ID: {choices}.")
+        if failed := next((cloud.error for cloud in self.clouds if not cloud.inventory), None):
+            raise ReadFailed(f"Cannot tell whether there is a group {name!r}", failed)
+        names = [view.group.name for view in self.groups]
+        advice = f"{suggest(name, names)}The groups are: {some(names, 20) or 'none'}."
+        raise InputError(f"There is no group {name!r} in this cluster", advice)
+
+    def __str__(self) -> str:
+        groups = plain(GROUP_COLUMNS, [view.row() for view in self.groups])
+        return "\n".join([groups, *(f"Missing: {gap}" for gap in self.gaps)])
+
+
+def canonical(name: str) -> str:
+    """One spelling of a name. A group's URL is the same group under any host."""
+    name = name.strip()
+    return name.split("/", 3)[-1] if name.startswith(("https://", "http://")) else name
+
+
+def plain(columns: dict[str, type], rows: list[Row]) -> str:
+    """Rows for a terminal. Their age and error are the same on many rows, so they are told apart."""
+    shown = list(columns).index("as_of")
+    return table(list(columns)[:shown], (row[:shown] for row in rows))

@@ -1,0 +1,216 @@
+"""The cached resolver: the fix for the fault that this project began with.
+
+The autoscaler asks the cloud about each Node. We read each place's whole inventory once, and a lookup
+is a dictionary read. Concurrent readers share one load. The cloud is read while the Nodes are still
+being listed, as soon as their first page says where to look.
+"""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future
+from datetime import UTC, datetime
+from functools import partial
+
+import msgspec
+
+from nodeops.autoscaler.reading import Autoscaler, read_autoscaler
+from nodeops.errors import ApiError, Cancelled, NodeopsError
+from nodeops.kube.client import Kube
+from nodeops.kube.objects import Node
+from nodeops.kube.resources import NODES
+from nodeops.kube.watching import Mirror
+from nodeops.membership.join import Join
+from nodeops.membership.records import CloudRead, Member, Membership
+from nodeops.membership.scope import narrow
+from nodeops.model import Gap, Inventory, NodeGroup, Settings
+from nodeops.providers.base import Provider, Site
+from nodeops.providers.registry import MODULES, Place, place_of
+from nodeops.waiting import start
+
+KEEP_SECONDS = 30.0
+EARLY_SECONDS = 5.0  # at least this long between two reloads for an unknown Node
+
+Claims = Callable[[], Collection[str]]
+
+
+class Resolver:
+    def __init__(
+        self, kube: Kube, settings: Settings, claimed: Claims = frozenset, watch: bool = True
+    ) -> None:
+        self.kube = kube
+        self.settings = settings
+        self._claimed = claimed
+        self._watch = watch
+        self._now = kube.transport.clock.now
+        self._mirror = Mirror(kube, NODES)
+        self._lock = threading.Lock()
+        self._providers: dict[Place, Provider] = {}
+        self._listing: Future[Sequence[Node]] = Future()
+        self._autoscaler: Future[Autoscaler] = Future()
+        self._site = Site(
+            kube, kube.transport, settings, lambda: self._listing.result(), lambda: self._autoscaler.result()
+        )
+        self._join: Join | None = None
+        self._cached: Membership | None = None
+        self._failure: NodeopsError | None = None  # of the last load, for those who waited on it
+        self._nodes_as_of: datetime | None = None
+        self._loads = 0
+        self._changes = 0
+        self._expires = self._next_early = float("-inf")
+
+    def membership(self) -> Membership:
+        """The cached answer, read again if it is too old. If that fails, the last one, with the error."""
+        cached = self._cached
+        if cached and self._now() < self._expires and cached.nodes is self._mirror.objects():
+            return cached
+        loads = self._loads
+        with self._lock:
+            if self._loads == loads and self._now() >= self._expires:
+                self._load(relist=not self._mirror.current)
+            membership = self._rejoin()
+            if self._loads == loads and self._has_strangers(membership):
+                self._load_early(relist=False)
+            return self._rejoin()
+
+    def refresh(self) -> Membership:
+        """Read everything again now. Unlike `membership`, it raises if the Nodes cannot be listed."""
+        with self._lock:
+            self._load(relist=True)
+            if self._failure:
+                raise self._failure
+            return self._rejoin()
+
+    def group_of(self, key: str) -> NodeGroup | None:
+        loads = self._loads
+        membership = self.membership()
+        member = membership.index.get(key)
+        if isinstance(member, Member) and member.source != "unknown":
+            return member.group
+        if member is None:
+            with self._lock:
+                if self._loads == loads:
+                    self._load_early(relist=True)
+                membership = self._rejoin()
+        return membership.group_of(key)
+
+    def nodes(self) -> Sequence[Node]:
+        """The Nodes now, with no call to any cloud."""
+        if self._mirror.current:
+            return self._mirror.objects()
+        nodes = self._mirror.list()
+        self._mirror.follow()
+        return nodes
+
+    def provider(self, group: NodeGroup) -> Provider | None:
+        return self._providers.get((group.provider, group.place))
+
+    def invalidate(self) -> None:
+        self._changes += 1
+        self._expires = float("-inf")
+
+    def close(self) -> None:
+        self._mirror.close()
+
+    def _rejoin(self) -> Membership:
+        if not self._join:
+            raise self._failure or Cancelled("The read was interrupted")
+        nodes = self._mirror.objects()
+        if not self._cached or self._cached.nodes is not nodes:
+            if self._mirror.current:
+                self._nodes_as_of = datetime.now(UTC)
+            gaps = [Gap("nodes", f"{self._failure} Showing the last list.")] if self._failure else []
+            self._cached = self._join.of(nodes, self._nodes_as_of, gaps)
+        return self._cached
+
+    def _has_strangers(self, membership: Membership) -> bool:
+        seen = {(cloud.provider, cloud.place): cloud for cloud in membership.clouds}
+        for member in membership.members:
+            if not member.instance and member.node and (place := place_of(member.node, self.settings)):
+                cloud = seen.get(place)
+                if not cloud or (not cloud.error and member.node.metadata.uid not in cloud.seen):
+                    return True
+        return False
+
+    def _load_early(self, relist: bool) -> None:
+        if self._now() >= self._next_early:
+            self._load(relist)
+            self._next_early = self._now() + max(EARLY_SECONDS, self._least_interval())
+
+    def _least_interval(self) -> float:
+        return max((provider.reload_seconds for provider in self._providers.values()), default=0.0)
+
+    def _load(self, relist: bool) -> None:
+        last, changes = self._cached, self._changes
+        try:
+            clouds, self._failure = self._read(relist, last.clouds if last else ()), None
+            self._join = Join(clouds, self._autoscaler.result(), self.settings)
+        except Cancelled:
+            raise
+        except NodeopsError as error:
+            self._failure = error
+            if last:  # join it again so that each row tells of the error
+                stale = [msgspec.structs.replace(cloud, error=str(error)) for cloud in last.clouds]
+                self._join = Join(stale, last.autoscaler, self.settings)
+        self._cached = None
+        self._loads += 1
+        if self._join and changes == self._changes:  # else one of our writes overtook this read
+            keep = EARLY_SECONDS if self._failure else KEEP_SECONDS
+            self._expires = self._now() + max(keep, self._least_interval())
+
+    def _read(self, relist: bool, before: Sequence[CloudRead]) -> list[CloudRead]:
+        as_of = datetime.now(UTC)
+        listing: Future[Sequence[Node]] = Future()
+        self._listing = listing
+        self._autoscaler = start(partial(read_autoscaler, self.kube))
+        claimed = start(self._claimed)
+        reading: dict[Place, Future[Inventory]] = {}
+
+        def look_in(places: Collection[Place | None]) -> None:
+            for place in places:
+                if place and place not in reading:
+                    reading[place] = start(partial(self._inventory, place))
+
+        def first_page(page: Sequence[Node]) -> None:
+            if not reading:
+                look_in({place_of(node, self.settings) for node in page})
+
+        try:
+            nodes = self._mirror.list(first_page) if relist else self._mirror.objects()
+        except BaseException as error:
+            listing.set_exception(error)
+            raise
+        listing.set_result(nodes)
+        self._nodes_as_of = as_of
+        if self._watch:
+            self._mirror.follow()
+        expected = Counter(place_of(node, self.settings) for node in nodes)
+        look_in(expected)
+        if not reading:
+            look_in(self._providers.keys() or self._guesses())
+        seen = frozenset(node.metadata.uid for node in nodes)
+        last = {(cloud.provider, cloud.place): cloud for cloud in before}
+        clouds = []
+        for place, future in reading.items():
+            try:
+                ours = narrow(
+                    future.result(), nodes, expected[place], self._autoscaler.result(), claimed.result()
+                )
+                clouds.append(CloudRead(*place, ours, as_of, seen))
+            except Cancelled:
+                raise
+            except NodeopsError as error:
+                if not isinstance(error, ApiError) or error.status in (401, 403):
+                    self._providers.pop(place, None)  # so that mended credentials are picked up
+                clouds.append(msgspec.structs.replace(last.get(place, CloudRead(*place)), error=str(error)))
+        return clouds
+
+    def _guesses(self) -> list[Place]:
+        return [
+            (name, place) for name, module in MODULES.items() for place in module.guess_places(self._site)
+        ]
+
+    def _inventory(self, place: Place) -> Inventory:
+        if place not in self._providers:
+            self._providers[place] = MODULES[place[0]].connect(self._site, place[1])
+        return self._providers[place].inventory()

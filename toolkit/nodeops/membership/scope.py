@@ -1,0 +1,62 @@
+"""Cut an account's inventory down to this cluster. An account may hold many, with the same group names."""
+
+from collections.abc import Collection, Sequence
+
+import msgspec
+
+from nodeops.autoscaler.reading import Autoscaler
+from nodeops.errors import ReadFailed
+from nodeops.kube.objects import Node
+from nodeops.membership.records import canonical
+from nodeops.model import Instance, Inventory
+from nodeops.text import count
+
+
+class Instances:
+    """Finds a Node's instance by what identifies it, and by nothing weaker."""
+
+    def __init__(self, instances: Sequence[Instance]) -> None:
+        # IDs are kept whole, since their last parts can collide. Their letter case can differ.
+        self._by_provider_id = {i.provider_id.lower(): i for i in instances if i.provider_id}
+        self._by_node = {i.node: i for i in instances if i.node}
+        self._by_id = {i.id: i for i in instances}
+
+    def of(self, node: Node) -> Instance | None:
+        provider_id = node.spec.provider_id
+        if instance := self._by_provider_id.get(provider_id.lower()):
+            return instance
+        instance = self._by_node.get(node.name)
+        if not provider_id:  # the cloud controller has not reached it yet
+            return instance or self._by_id.get(node.status.node_info.system_uuid.lower())
+        return instance if instance and not instance.provider_id else None
+
+
+def narrow(
+    inventory: Inventory,
+    nodes: Sequence[Node],
+    expected: int,
+    autoscaler: Autoscaler,
+    claimed: Collection[str],
+) -> Inventory:
+    """Keep our groups, their instances, and the instances of our other Nodes.
+
+    `expected` Nodes say that they are from this place. `claimed` are groups that we have changed before,
+    which stay ours when they are empty.
+    """
+    instances = Instances(inventory.instances)
+    joined = {instance.id: instance for node in nodes if (instance := instances.of(node))}
+    if expected and not joined:
+        advice = "The credentials are probably another account's, or the zone or project is wrong."
+        raise ReadFailed(f"The inventory holds none of this cluster's {count(expected, 'node')}", advice)
+    ids = {instance.group for instance in joined.values()} | set(claimed)
+    told = {canonical(group.name) for group in (autoscaler.status.groups if autoscaler.status else ())}
+    scopes = {None} | {
+        group.scope
+        for group in inventory.groups
+        # Not by the user's name for it, which another cluster's group may share.
+        if group.id in ids or told.intersection(map(canonical, (group.id, *group.aliases)))
+    }
+    groups = tuple(group for group in inventory.groups if group.scope in scopes)
+    ours = {group.id for group in groups}
+    kept = tuple(i for i in inventory.instances if i.group in ours or i.id in joined)
+    return msgspec.structs.replace(inventory, groups=groups, instances=kept)

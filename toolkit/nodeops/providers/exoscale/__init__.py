@@ -1,0 +1,37 @@
+"""Exoscale: SKS nodepools and plain Instance Pools. A place is a zone."""
+
+import re
+from collections.abc import Collection, Mapping
+
+from nodeops.kube.objects import REGION_LABEL, Node
+from nodeops.kube.resources import Right
+from nodeops.model import Settings
+from nodeops.providers.base import Provider, Site
+from nodeops.providers.exoscale.changes import Exoscale
+from nodeops.providers.exoscale.credentials import find_account
+from nodeops.providers.exoscale.pools import NODEPOOL_LABEL, SCHEME
+
+NAME = "exoscale"
+RIGHTS: Mapping[str, tuple[Right, ...]] = {}
+
+
+def place_of(node: Node, settings: Settings) -> str | None:
+    provider_id = node.spec.provider_id
+    # The cloud controller gives `external-` IDs to machines that are not Exoscale's.
+    if provider_id.startswith(SCHEME) and not provider_id.startswith("external-", len(SCHEME)):
+        return settings.zone or node.metadata.labels.get(REGION_LABEL, "")
+    return None
+
+
+def group_named_by(node: Node) -> str | None:
+    return node.metadata.labels.get(NODEPOOL_LABEL)
+
+
+def guess_places(site: Site) -> Collection[str]:
+    if sks := re.search(r"\.sks-([a-z0-9-]+)\.exo\.io\b", site.kube.address):
+        return [site.settings.zone or sks[1]]
+    return [site.settings.zone or ""] if site.autoscaler().flags.get("cloud-provider") == NAME else []
+
+
+def connect(site: Site, place: str) -> Provider:
+    return Exoscale(site, find_account(place))

@@ -1,0 +1,131 @@
+"""Changing Exoscale pools.
+
+The API has no conditional write, so each write waits for the pool to settle and compares its size
+one last time. Shrinking uses `evict`, never `scale`, under which the platform picks who goes.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from nodeops.errors import ApiError, Failed, Refused
+from nodeops.model import GroupSpec, Instance, NodeGroup
+from nodeops.providers.base import OPERATION_SECONDS, Stale, Write
+from nodeops.providers.exoscale.pools import Pool, Pools, parse
+from nodeops.text import scrub, some
+
+DISK_GB = range(20, 51201)
+DEFAULT_DISK_GB = 50
+_UNSETTLED = ("creating", "scaling", "scaling-up", "scaling-down", "updating", "renewing-token")
+
+
+class Exoscale(Pools):
+    def resize(self, group: NodeGroup, size: int, zones: Mapping[str, int]) -> Write:
+        return Write(self._scale(group, size), self._over_quota(size - (group.target or 0)))
+
+    def remove(self, group: NodeGroup, instances: Sequence[Instance]) -> Write:
+        if len(instances) == group.target:  # scaling to zero is documented; evicting the last member is not
+            members = {
+                instance.id for instance in self.reread(group).instances if instance.state != "deleting"
+            }
+            if members <= {instance.id for instance in instances}:
+                return Write(self._scale(group, 0))
+        evict = (self._api.evict_sks_nodepool_members, self._api.evict_instance_pool_members)
+        return Write(self._change(group, *evict, instances=[instance.id for instance in instances]))
+
+    def delete(self, group: NodeGroup) -> Write:
+        return Write(self._change(group, self._api.delete_sks_nodepool, self._api.delete_instance_pool))
+
+    def label(self, group: NodeGroup, labels: Mapping[str, str | None]) -> Write:
+        if "cluster" not in group.ref:
+            problem = f"{group.name} is a plain Instance Pool, whose labels do not reach its Nodes"
+            raise Refused(problem, "Set them in the kubelet's arguments in the pool's user data.")
+        whole = {key: value for key, value in {**group.labels, **labels}.items() if value is not None}
+        return Write(self._change(group, self._api.update_sks_nodepool, None, labels=whole))
+
+    def create(self, spec: GroupSpec, like: NodeGroup | None) -> Write:
+        if not like or "cluster" not in like.ref:
+            problem = "On Exoscale only SKS nodepools can be created: a plain pool needs your own user data"
+            raise Refused(problem, "Use `exo compute instance-pool create`.")
+        if spec.min is not None or spec.max is not None:
+            advice = "Leave them out, and add `--nodes=MIN:MAX:NAME` to the autoscaler's flags."
+            raise Refused("Exoscale does not store bounds", advice)
+        model = self._settings(like) if spec.like else Pool()
+        disk = spec.disk_gb or model.disk_size or DEFAULT_DISK_GB
+        if spec.size < 1 or disk not in DISK_GB:
+            raise Refused(
+                f"A new nodepool needs at least 1 node, and {DISK_GB[0]} to {DISK_GB[-1]} GB of disk"
+            )
+        kind = (
+            model.instance_type.id if not spec.machine_type and spec.like else self._type(spec.machine_type)
+        )
+        body = {"name": spec.name, "size": spec.size, "disk_size": disk, "instance_type": {"id": kind}}
+        body |= {"labels": (model.labels or {}) | spec.labels, "taints": model.taints or {}}
+        return Write(
+            lambda: self._finish(self._api.create_sks_nodepool(id=like.ref["cluster"], **body)),
+            self._over_quota(spec.size),
+            (f"{spec.name} gets no security groups or private networks: add any with `exo`.",),
+        )
+
+    def _scale(self, group: NodeGroup, size: int) -> Callable[[], None]:
+        return self._change(group, self._api.scale_sks_nodepool, self._api.scale_instance_pool, size=size)
+
+    def _change(self, group: NodeGroup, on_nodepool: Any, on_pool: Any, **body: object) -> Callable[[], None]:
+        def settled() -> Pool | None:
+            pool = self._settings(group)
+            return None if pool.state in _UNSETTLED else pool
+
+        def send() -> None:
+            clock = self._site.transport.clock
+            pool = clock.wait_for(settled, f"{group.name} to finish its last change", OPERATION_SECONDS)
+            if pool.size != group.target:
+                raise Stale(f"{group.name} went from {group.target} to {pool.size} meanwhile")
+            if "cluster" in group.ref:
+                self._finish(on_nodepool(id=group.ref["cluster"], sks_nodepool_id=group.id, **body))
+            else:
+                self._finish(on_pool(id=group.id, **body))
+
+        return send
+
+    def _settings(self, group: NodeGroup) -> Pool:
+        if "cluster" not in group.ref:
+            return self._pool(group.id)
+        # From the list, since the autoscaler's own key may not get a single nodepool.
+        pools = (pool for cluster in self._clusters() for pool in cluster.nodepools or ())
+        if pool := next((pool for pool in pools if pool.id == group.id), None):
+            return pool
+        raise Stale(f"{group.name} was deleted meanwhile")
+
+    def _finish(self, started: dict[str, Any]) -> None:
+        def ended() -> dict[str, Any] | None:
+            operation: dict[str, Any] = self._api.get_operation(id=started["id"])
+            return None if operation.get("state") == "pending" else operation
+
+        what = f"Exoscale operation {started['id']}"
+        operation = self._site.transport.clock.wait_for(ended, what, OPERATION_SECONDS)
+        if operation.get("state") != "success":
+            why = ": ".join(filter(None, (operation.get(key) for key in ("state", "reason", "message"))))
+            error = Stale if operation.get("reason") in ("busy", "conflict") else Failed
+            raise error(f"{what} ended in {scrub(why)}")
+
+    def _over_quota(self, more: int) -> tuple[str, ...]:
+        with suppress(ApiError):  # only a courtesy: the cloud has the last word
+            quota = parse(self._api.get_quota(entity="instance"), dict[str, Any])
+            usage, limit = quota.get("usage", 0), quota.get("limit", -1)
+            if more > 0 and 0 <= limit < usage + more:
+                return (f"{more} more would exceed the instance quota: {usage} of {limit} are in use.",)
+        return ()
+
+    def _type(self, name: str | None) -> str:
+        kinds = self._api.list_instance_types().get("instance-types", ())
+        offered = {
+            f"{kind.get('family')}.{kind.get('size')}": str(kind["id"])
+            for kind in kinds
+            if kind.get("authorized", True) and self._zone in kind.get("zones", [self._zone])
+        }
+        if found := offered.get(name or "") or offered.get(f"standard.{name}"):
+            return found
+        problem = (
+            f"{name!r} is not on offer in {self._zone}" if name else "A new nodepool needs a machine type"
+        )
+        raise Refused(problem, f"Set `machine_type` to one of: {some(sorted(offered), 30)}.")
