@@ -1,0 +1,71 @@
+"""Running a command so that it sees the sandbox and none of the user's real credentials."""
+
+import os
+import signal
+import subprocess
+import sys
+import sysconfig
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+from nodeops.errors import InputError
+
+_KEPT = (
+    "PATH TERM COLORTERM NO_COLOR FORCE_COLOR COLUMNS LINES LANG LANGUAGE TZ TMPDIR TEMP TMP USER LOGNAME SHELL"
+    " DISPLAY WAYLAND_DISPLAY BROWSER EDITOR PAGER VIRTUAL_ENV CONDA_PREFIX PYTHONPATH PYTHONUTF8"
+    " PYTHONIOENCODING PYTHONUNBUFFERED SYSTEMROOT COMSPEC PATHEXT"
+)
+_FOLDERS = {"XDG_CONFIG_HOME": ".config", "APPDATA": ".config", "CLOUDSDK_CONFIG": ".config/gcloud"}
+
+
+def environment(home: Path) -> dict[str, str]:
+    env = {
+        name: value for name, value in os.environ.items() if name in _KEPT.split() or name.startswith("LC_")
+    }
+    for name, folder in _FOLDERS.items():
+        (home / folder).mkdir(parents=True, exist_ok=True)
+        env[name] = str(home / folder)
+    path = os.pathsep.join([sysconfig.get_path("scripts"), env.get("PATH", os.defpath)])
+    return env | {
+        "HOME": str(home),
+        "USERPROFILE": str(home),
+        "PATH": path,
+        "NO_PROXY": "127.0.0.1,localhost",
+    }
+
+
+def run(argv: Sequence[str], env: dict[str, str]) -> int:
+    """Run a command, or a shell, to its end. Signals go to it, and the sandbox stays up while it cleans up."""
+    argv = argv or [env.get("SHELL") or env.get("COMSPEC") or "/bin/sh"]
+    try:
+        child = subprocess.Popen(argv, env=env)
+    except OSError as error:
+        raise InputError(
+            f"Cannot run {argv[0]!r}: {error.strerror}", "Check the command after `--`."
+        ) from error
+
+    def forward(number: int, _frame: object) -> None:
+        # A terminal sends Ctrl-C to the child too, and a second one would cut its clean-up short.
+        if number != signal.SIGINT or not _in_foreground():
+            child.send_signal(number)
+
+    wanted = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, forward) for number in wanted if on_main_thread}
+    try:
+        code = child.wait()
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    return code if code >= 0 else 128 - code
+
+
+def _in_foreground() -> bool:
+    if sys.platform == "win32":
+        return True
+    try:
+        with Path("/dev/tty").open("rb") as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False

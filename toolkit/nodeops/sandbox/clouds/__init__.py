@@ -1,0 +1,1 @@
+"""One stand-in per provider, found by name: `<provider>.Cloud` is a `StandIn`."""

@@ -1,0 +1,96 @@
+"""Exoscale: SKS nodepools and Instance Pools, in a zone that also holds things of no concern to us."""
+
+from collections.abc import Collection
+
+from nodeops.sandbox.clouds.exoscale.api import ExoscaleApi
+from nodeops.sandbox.clouds.exoscale.zone import ZONE, Pool, Zone
+from nodeops.sandbox.node import Machine
+from nodeops.sandbox.objects import Json
+from nodeops.sandbox.standin import StandIn
+from nodeops.sandbox.web import serve
+from nodeops.sandbox.world import GroupSpec, World
+
+
+class Cloud(StandIn):
+    """The groups named in `plain` are Instance Pools of their own, and the rest SKS nodepools."""
+
+    def __init__(self, world: World, plain: Collection[str] = ()) -> None:
+        super().__init__(world)
+        self._plain = plain
+        self.zone = Zone(world, lambda: self.trouble)
+        self._api = ExoscaleApi(self.traffic, self.zone, Zone(world, lambda: None))
+
+    def start(self) -> None:
+        zone = self.zone
+        staging = zone.add_cluster("staging", "https://staging.sks.example.com")
+        zone.add_pool(GroupSpec("workers", 2), staging, joins=False)
+        zone.add_pool(GroupSpec("bastions", 2), None, joins=False)
+        zone.add_instance("vpn")
+        zone.ours = zone.add_cluster("sandbox", self.world.plane.server)
+        for name, spec in self.world.groups.items():
+            zone.add_pool(spec, None if name in self._plain else zone.ours, joins=True)
+        stranger = self._api.keys["other-account"].zone
+        stranger.add_pool(
+            GroupSpec("workers", 3),
+            stranger.add_cluster("sandbox", "https://other.sks.example.com"),
+            joins=False,
+        )
+        self.endpoint = serve(self.world.engine, self._api) + "/v2"
+
+    def env(self, key: str = "admin") -> dict[str, str]:
+        """`key` may also be `autoscaler` (only its rights), `read-only` or `other-account`."""
+        return {
+            "EXOSCALE_API_KEY": self._api.keys[key].key,
+            "EXOSCALE_API_SECRET": self._api.keys[key].secret,
+            "EXOSCALE_API_ENDPOINT": self.endpoint,
+            "EXOSCALE_ZONE": ZONE,
+        }
+
+    def pool(self, group: str) -> Pool:
+        return {pool.name: pool for pool in self.zone.pools.values() if pool.joins}[group]
+
+    def groups(self) -> list[str]:
+        return [pool.name for pool in self.zone.pools.values() if pool.joins]
+
+    def size(self, group: str) -> int:
+        return self.pool(group).size
+
+    def members(self, group: str) -> list[Machine]:
+        return list(self.pool(group).members.values())
+
+    def resize(self, group: str, size: int) -> None:
+        self.zone.scale(self.pool(group), size)
+
+    def remove(self, group: str, node: str) -> None:
+        self.zone.evict(
+            self.pool(group), [machine.instance for machine in self.members(group) if machine.name == node]
+        )
+
+    def bounds(self, group: str) -> tuple[int, int] | None:
+        # Without a flag, the autoscaler takes on any pool in which it finds a node, up to the whole quota.
+        found = self.live_flags() and group in self.world.groups and self.world.groups[group].nodes
+        return self.flag_bounds(group) or ((1, self.zone.limit) if found else None)
+
+    def template(self, group: str) -> None:
+        return None  # the autoscaler cannot grow an empty Exoscale pool
+
+    def autoscaler_id(self, group: str) -> str:
+        return self.pool(group).id
+
+    def autoscaler_flags(self) -> list[str]:
+        bounded = [(name, spec.bounds) for name, spec in self.world.groups.items() if spec.bounds]
+        return [
+            "--cloud-provider=exoscale",
+            *(f"--nodes={low}:{high}:{name}" for name, (low, high) in bounded),
+        ]
+
+    def autoscaler_env(self) -> list[Json]:
+        secret = {
+            "api-key": "EXOSCALE_API_KEY",
+            "api-secret": "EXOSCALE_API_SECRET",
+            "api-zone": "EXOSCALE_ZONE",
+        }
+        return [
+            {"name": name, "valueFrom": {"secretKeyRef": {"name": "exoscale-api-credentials", "key": key}}}
+            for key, name in secret.items()
+        ]

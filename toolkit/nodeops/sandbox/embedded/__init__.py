@@ -1,0 +1,1 @@
+"""A Kubernetes API in pure Python: an object store, its HTTP face, and the few controllers a drain needs."""

@@ -1,0 +1,101 @@
+"""Where a pod fits, by requests, node selector, required node affinity and taints. It is no scheduler."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from nodeops.sandbox.objects import Json, dig, is_finished, is_ready, selects
+
+_UNITS = {"": 1.0, "n": 1e-9, "u": 1e-6, "m": 1e-3}
+_UNITS |= {unit: 1000.0**power for power, unit in enumerate("kMGTPE", 1)}
+_UNITS |= {f"{unit}i": 1024.0**power for power, unit in enumerate("KMGTPE", 1)}
+
+
+@functools.lru_cache(maxsize=4096)
+def _millis(quantity: object) -> int:
+    unit = re.sub(r".*[\d.]", "", text := str(quantity))
+    return round(float(text.removesuffix(unit)) * _UNITS[unit] * 1000)
+
+
+def requests(pod: Json) -> dict[str, int]:
+    """In thousandths of each resource's unit."""
+    total = {"pods": 1000}
+    for container in pod["spec"].get("containers", ()):
+        resources = container.get("resources", {})
+        for name, quantity in (resources.get("limits", {}) | resources.get("requests", {})).items():
+            total[name] = total.get(name, 0) + _millis(quantity)
+    return total
+
+
+def mismatch(pod: Json, node: Json) -> str | None:
+    """Why the pod may not run on the node however empty it is, in the scheduler's words."""
+    spec, labels = pod["spec"], node["metadata"].get("labels", {})
+    for taint in node["spec"].get("taints", ()):
+        tolerated = any(_tolerates(toleration, taint) for toleration in spec.get("tolerations", ()))
+        if taint["effect"] != "PreferNoSchedule" and not tolerated:
+            return f"node(s) had untolerated taint {{{taint['key']}: {taint.get('value', '')}}}"
+    terms = dig(
+        spec, "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms", [{}]
+    )
+    fields = {"metadata.name": node["metadata"]["name"]}
+    wanted = any(
+        selects(term, labels) and selects({"matchExpressions": term.get("matchFields", ())}, fields)
+        for term in terms
+    )
+    if not wanted or not spec.get("nodeSelector", {}).items() <= labels.items():
+        return "node(s) didn't match Pod's node affinity/selector"
+    return None
+
+
+def _tolerates(toleration: Json, taint: Json) -> bool:
+    return (
+        toleration.get("key", "") in ("", taint["key"])
+        and toleration.get("effect", "") in ("", taint["effect"])
+        and (toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))
+    )
+
+
+class Room:
+    """One node, and what its pods have taken of it."""
+
+    def __init__(self, node: Json, pods: Iterable[Json] = ()) -> None:
+        self.node = node
+        self.name: str = node["metadata"]["name"]
+        self.total = {name: _millis(amount) for name, amount in dig(node, "status.allocatable", {}).items()}
+        self.used: Counter[str] = Counter()
+        for pod in pods:
+            if not is_finished(pod):
+                self.take(pod)
+
+    def take(self, pod: Json) -> None:
+        self.used.update(requests(pod))
+
+    @property
+    def utilisation(self) -> float:
+        return max(self.used[name] / (self.total.get(name) or 1) for name in ("cpu", "memory"))
+
+    def refusal(self, pod: Json) -> str | None:
+        if self.node["spec"].get("unschedulable"):
+            return "node(s) were unschedulable"
+        if not is_ready(self.node):
+            return "node(s) had untolerated taint {node.kubernetes.io/not-ready: }"
+        short = (
+            name
+            for name, amount in requests(pod).items()
+            if self.used[name] + amount > self.total.get(name, 0)
+        )
+        return mismatch(pod, self.node) or next((f"Insufficient {name}" for name in short), None)
+
+
+def place(pod: Json, rooms: Iterable[Room]) -> Room | None:
+    """Put the pod in the emptiest room that takes it."""
+    for room in sorted(rooms, key=lambda room: room.used["cpu"]):
+        if not room.refusal(pod):
+            room.take(pod)
+            return room
+    return None
+
+
+def refusals(pod: Json, rooms: Iterable[Room]) -> str:
+    return ", ".join(f"{n} {why}" for why, n in Counter(room.refusal(pod) for room in rooms).items())

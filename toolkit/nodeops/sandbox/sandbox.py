@@ -1,0 +1,131 @@
+"""Puts a sandbox together: a Kubernetes back end, one cloud's stand-in, workloads and an autoscaler."""
+
+import contextlib
+import importlib
+import math
+import pkgutil
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from nodeops.errors import InputError
+from nodeops.sandbox import child, clouds, workloads
+from nodeops.sandbox.autoscaler.status import Reporter
+from nodeops.sandbox.embedded.controllers import Controllers
+from nodeops.sandbox.embedded.server import Embedded
+from nodeops.sandbox.engine import wait_for
+from nodeops.sandbox.plane import Plane
+from nodeops.sandbox.standin import StandIn
+from nodeops.sandbox.world import World
+from nodeops.text import suggest
+
+MOST_NODES = 5_000
+MOST_PODS_PER_NODE = 100
+MOST_LATENCY = 60
+
+
+def providers() -> list[str]:
+    return [
+        module.name for module in pkgutil.iter_modules(clouds.__path__) if not module.name.startswith("_")
+    ]
+
+
+class Sandbox:
+    """A cluster and its cloud, for as long as the `with` block lasts.
+
+    `nodes` counts registered Nodes, and `latency` is the seconds that each cloud call takes. `real` may be a
+    running control plane to borrow. `bare` leaves out workloads and autoscaler, and `pods` adds that many
+    small ones. Other keywords go to the provider's stand-in.
+    """
+
+    def __init__(
+        self,
+        provider: str = "exoscale",
+        nodes: int = 12,
+        latency: float = 0.0,
+        real: bool | Plane = False,
+        *,
+        bare: bool = False,
+        pods: int = 0,
+        autoscaler: str | Path | None = None,
+        **options: Any,
+    ) -> None:
+        if provider not in (known := providers()):
+            advice = f"{suggest(provider, known)}Choose from {', '.join(known)}."
+            raise InputError(f"The sandbox has no provider {provider!r}", advice)
+        _check("nodes", nodes, 1, MOST_NODES)
+        _check("pods", pods, 0, nodes * MOST_PODS_PER_NODE)
+        _check("latency", latency, 0, MOST_LATENCY, whole=False)
+        self.provider = provider
+        self._nodes, self._latency, self._real, self._bare, self._pods = nodes, latency, real, bare, pods
+        self._autoscaler, self._options = autoscaler, options
+        self._cleanup = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            self._start(stack)
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def run(self, argv: Sequence[str] = ()) -> int:
+        """Run a command, or a shell, in the sandbox's environment. Returns its exit code."""
+        return child.run(argv, self.env)
+
+    def _start(self, stack: contextlib.ExitStack) -> None:
+        self.home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nodeops-sandbox-")))
+        if isinstance(self._real, Plane):
+            self.plane = self._real
+        else:
+            self.plane = stack.enter_context(contextlib.closing(Embedded()))
+        self.kubeconfig = self.plane.write_kubeconfig(self.home / "kubeconfig")
+        world = self.world = World(self.plane, self.home, self._nodes, self._latency, self._bare)
+        stack.callback(world.close)
+        module = importlib.import_module(f"{clouds.__name__}.{self.provider}")
+        cloud: StandIn = world.engine.call(module.Cloud, world, **self._options)
+        self.api, self.cloud, self.machines = (
+            world.api,
+            world.engine.guard(cloud),
+            world.engine.guard(world.machines),
+        )
+        world.engine.call(self._populate, cloud)
+        self._wait(
+            lambda: len(world.machines.nodes.items) >= self._nodes and self.cloud.settled(), "its nodes"
+        )
+        if not self._bare:
+            world.engine.call(workloads.move_in, world)
+            self.cloud.deploy_autoscaler()
+            self._wait(lambda: workloads.moved_in(world), "its workloads")
+        reporter = world.engine.call(Reporter, cloud)
+        if not self._bare:
+            self._wait(
+                lambda: world.engine.call(reporter.settled) and workloads.moved_in(world), "its autoscaler"
+            )
+        self.env = child.environment(self.home) | {"KUBECONFIG": str(self.kubeconfig)} | self.cloud.env()
+
+    def _populate(self, cloud: StandIn) -> None:
+        cloud.start()
+        self.world.machines.register_seeds()
+        if self._pods:
+            with self.plane.without_controllers():
+                workloads.fill(self.world, self._pods)
+        if isinstance(self.plane, Embedded):
+            Controllers(self.world)
+
+    def _wait(self, check: Callable[[], object], what: str) -> None:
+        crashes = self.world.engine.crashes
+        wait_for(lambda: crashes or check(), what, timeout=120 + (self._nodes + self._pods) / 20)
+        if crashes:
+            raise crashes[0]
+
+
+def _check(name: str, value: object, least: int, most: int, whole: bool = True) -> None:
+    number = value if isinstance(value, int if whole else int | float) else math.nan
+    if not least <= number <= most:
+        kind = "a whole number" if whole else "a number of seconds"
+        raise InputError(
+            f"The sandbox cannot have {name}={value!r}", f"Give {kind} from {least} to {most:,}."
+        )

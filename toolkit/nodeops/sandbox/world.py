@@ -1,0 +1,93 @@
+"""Everything that a stand-in may use: the cluster, its machines, the engine, and the groups to start with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nodeops.sandbox.engine import Engine, wait_for
+from nodeops.sandbox.machines import Machines
+from nodeops.sandbox.mirror import Mirror
+from nodeops.sandbox.node import Machine
+from nodeops.sandbox.objects import CRDS, Json, condition
+from nodeops.sandbox.plane import Plane
+
+ROLE = "workload"  # the node label that the starting workloads select on
+
+
+@dataclass(frozen=True)
+class GroupSpec:
+    name: str
+    nodes: int
+    bounds: tuple[int, int] | None = None
+    unregistered: int = 0
+    labels: dict[str, str] = field(default_factory=dict)
+    taints: list[Json] = field(default_factory=list)
+    gpus: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.nodes + self.unregistered
+
+    def machine(self, name: str, provider_id: str = "", instance: str = "", index: int = 0) -> Machine:
+        """A member. Of the starting ones, those with an `index` past `nodes` never register."""
+        registers = not self.nodes <= index < self.size
+        labels, taints = dict(self.labels), list(self.taints)
+        return Machine(
+            name, provider_id, instance, labels, taints=taints, gpus=self.gpus, registers=registers
+        )
+
+
+def starting_groups(nodes: int) -> list[GroupSpec]:
+    system, batch = int(nodes >= 3), min(3, nodes // 4)
+    workers = nodes - system - batch
+    gpu_taint = {"key": "nvidia.com/gpu", "value": "present", "effect": "NoSchedule"}
+    return [
+        GroupSpec("workers", workers, (1, max(20, 2 * workers)), labels={ROLE: "general"}),
+        GroupSpec("batch", batch, (1, 10) if batch else None, min(batch, 1), {ROLE: "batch"}),
+        GroupSpec("system", system, labels={ROLE: "system"}),
+        GroupSpec("gpu", 0, labels={ROLE: "gpu"}, taints=[gpu_taint], gpus=1),
+    ]
+
+
+class World:
+    def __init__(self, plane: Plane, home: Path, nodes: int, latency: float, bare: bool) -> None:
+        self.plane, self.home, self.latency, self.bare = plane, home, latency, bare
+        self.groups = {group.name: group for group in starting_groups(nodes)}
+        self.api = plane.connect()
+        self.engine = Engine()
+        self._mirrors: dict[str, Mirror] = {}
+        self.machines = self.engine.call(Machines, self.api, self.engine, self.mirror, plane.kubelet_port)
+
+    def mirror(self, path: str) -> Mirror:
+        """The shared, watched copy of a collection."""
+        if path not in self._mirrors:
+            self._mirrors[path] = Mirror(self.api, self.engine, path)
+        return self._mirrors[path]
+
+    def on_change(self, reconcile: Callable[[], object], *mirrors: Mirror) -> Callable[..., None]:
+        """Run `reconcile` soon, and after any change to these. Returns a trigger that runs it again."""
+        trigger = self.engine.debounced(reconcile)
+        for mirror in mirrors:
+            mirror.listeners.append(trigger)
+        trigger()
+        return trigger
+
+    def install(self, *definitions: Json) -> None:
+        """Create CustomResourceDefinitions, and wait until they are served."""
+        paths = [f"{CRDS}/{self.api.create(definition)['metadata']['name']}" for definition in definitions]
+        wait_for(
+            lambda: all(
+                condition(self.api.get(path), "Established").get("status") == "True" for path in paths
+            ),
+            "its custom resources",
+        )
+
+    def namespace(self, name: str) -> None:
+        if not self.api.find(f"/api/v1/namespaces/{name}"):
+            self.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+
+    def close(self) -> None:
+        self.engine.close()
+        for mirror in self._mirrors.values():
+            mirror.close()
+        self.api.wire.close()
