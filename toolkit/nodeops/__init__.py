@@ -1,0 +1,80 @@
+"""Inspect, explain and safely resize Kubernetes node groups.
+
+Importing this is instant: each function imports what it needs when it is called.
+"""
+
+import importlib
+import os
+import sys
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nodeops.cluster import Cluster
+    from nodeops.diagnosis.report import Postmortem
+    from nodeops.saved import SavedCluster
+
+__all__ = ["connect", "load", "postmortem", "show"]
+
+_Path = str | os.PathLike[str]
+
+
+def connect(
+    context: str | None = None,
+    kubeconfig: _Path | None = None,
+    *,
+    zone: str | None = None,
+    project: str | None = None,
+    management_context: str | None = None,
+    group_label: str | None = None,
+) -> "Cluster":
+    """Open a cluster by kubectl's rules, or from inside a pod. Nothing is read until it is asked for.
+
+    Providers are detected from the Nodes. The other options are for what cannot be detected.
+    """
+    from nodeops.cluster import Cluster
+    from nodeops.model import Settings
+
+    _register_views()
+    given = (context, kubeconfig and os.fspath(kubeconfig), zone, project, management_context, group_label)
+    return Cluster(Settings(*(value or None for value in given)))
+
+
+def load(path: _Path, *, group_label: str | None = None) -> "SavedCluster":
+    """Open a capture, or a folder of `kubectl get -o json|yaml` dumps: the same reads, offline."""
+    from nodeops.saved import SavedCluster
+
+    _register_views()
+    return SavedCluster.open(path, group_label or None)
+
+
+def postmortem(*paths: _Path, **options: Any) -> "Postmortem":
+    """Rank the likely causes in logs, events and dumps. Options: text, since, until, year, zone, redact."""
+    from nodeops.diagnosis.postmortem import postmortem
+
+    _register_views()
+    return postmortem(*paths, **options)
+
+
+def show(result: object) -> None:
+    """Draw any result: with tables and figures in a notebook, and as text anywhere else."""
+    if "IPython" not in sys.modules:
+        return print(result)
+    from nodeops.views.display import show
+
+    return show(result)
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "widgets":
+        _register_views()
+        return importlib.import_module("nodeops.views.widgets")
+    raise AttributeError(f"module 'nodeops' has no attribute {name!r}")
+
+
+def _register_views() -> None:
+    """Inside IPython, make a record read well as the last line of a cell."""
+    if (ipython := sys.modules.get("IPython")) and ipython.get_ipython():
+        from nodeops.views.display import register
+
+        register()

@@ -9,6 +9,7 @@ class NodeopsError(Exception):
     """The root of everything nodeops raises on purpose."""
 
     exit_code = 1
+    result: object = None  # the record of how far the work got, where there is one
 
     def __init__(self, message: str, advice: str = "") -> None:
         super().__init__(message, advice)

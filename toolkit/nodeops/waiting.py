@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 
 from nodeops.errors import Cancelled, TimedOut
@@ -36,6 +36,11 @@ def cancelled_by(event: threading.Event) -> Iterator[None]:
     """Make each wait inside the block raise Cancelled once `event` is set."""
     with using(_cancel, event):
         yield
+
+
+def uncancelled() -> AbstractContextManager[None]:
+    """For cleaning up, which must go on after a cancel."""
+    return cancelled_by(_NEVER)
 
 
 def check_cancelled() -> None:

@@ -26,7 +26,7 @@ from nodeops.membership.scope import narrow
 from nodeops.model import Gap, Inventory, NodeGroup, Settings
 from nodeops.providers.base import Provider, Site
 from nodeops.providers.registry import MODULES, Place, place_of
-from nodeops.waiting import start
+from nodeops.waiting import check_cancelled, start
 
 KEEP_SECONDS = 30.0
 EARLY_SECONDS = 5.0  # at least this long between two reloads for an unknown Node
@@ -197,13 +197,15 @@ class Resolver:
                     future.result(), nodes, expected[place], self._autoscaler.result(), claimed.result()
                 )
                 clouds.append(CloudRead(*place, ours, as_of, seen))
-            except Cancelled:
-                raise
             except NodeopsError as error:
-                if not isinstance(error, ApiError) or error.status in (401, 403):
-                    self._providers.pop(place, None)  # so that mended credentials are picked up
-                clouds.append(msgspec.structs.replace(last.get(place, CloudRead(*place)), error=str(error)))
+                clouds.append(self._failed(last.get(place, CloudRead(*place)), error))
         return clouds
+
+    def _failed(self, last: CloudRead, error: NodeopsError) -> CloudRead:
+        check_cancelled()
+        if not isinstance(error, ApiError) or error.status in (401, 403):
+            self._providers.pop((last.provider, last.place), None)  # so that mended credentials are picked up
+        return msgspec.structs.replace(last, error=str(error))
 
     def _guesses(self) -> list[Place]:
         return [

@@ -102,8 +102,10 @@ def time_lookups(
     if not members:
         why = next((str(gap) for gap in membership.gaps), "The cluster has no Nodes.")
         raise ReadFailed("There is no Node whose group can be looked up", why)
-    providers = {view.group.id: resolver.provider(view.group) for view in membership.groups}
-    per_group = {id: provider for id, provider in providers.items() if isinstance(provider, AskedPerNode)}
+    per_group: dict[str, AskedPerNode] = {}
+    for view in membership.groups:
+        if isinstance(provider := resolver.provider(view.group), AskedPerNode):
+            per_group[view.group.id] = provider
     asked = {
         m.name: per_group[m.group.id] for m in members if m.instance and m.group and m.group.id in per_group
     }

@@ -21,7 +21,7 @@ _UNSETTLED = ("creating", "scaling", "scaling-up", "scaling-down", "updating", "
 
 class Exoscale(Pools):
     def resize(self, group: NodeGroup, size: int, zones: Mapping[str, int]) -> Write:
-        return Write(self._scale(group, size), self._over_quota(size - (group.target or 0)))
+        return Write(self._scale(group, size), notes=self._over_quota(size - (group.target or 0)))
 
     def remove(self, group: NodeGroup, instances: Sequence[Instance]) -> Write:
         if len(instances) == group.target:  # scaling to zero is documented; evicting the last member is not
@@ -63,8 +63,10 @@ class Exoscale(Pools):
         body |= {"labels": (model.labels or {}) | spec.labels, "taints": model.taints or {}}
         return Write(
             lambda: self._finish(self._api.create_sks_nodepool(id=like.ref["cluster"], **body)),
-            self._over_quota(spec.size),
-            (f"{spec.name} gets no security groups or private networks: add any with `exo`.",),
+            notes=(
+                *self._over_quota(spec.size),
+                f"{spec.name} gets no security groups or private networks: add any with `exo`.",
+            ),
         )
 
     def _scale(self, group: NodeGroup, size: int) -> Callable[[], None]:

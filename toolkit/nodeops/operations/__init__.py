@@ -1,0 +1,1 @@
+"""Changes: each is a plan of a few kinds of step, shown first and then run by the one `apply`."""
