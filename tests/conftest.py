@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from nodeops.errors import InputError
 from nodeops.sandbox import Sandbox
+from support.sandbox_plane import SharedPlane
 
 settings.register_profile(
     "quick",
@@ -39,14 +41,29 @@ def no_real_credentials(monkeypatch, empty_home):
     monkeypatch.setenv("NO_GCE_CHECK", "true")  # or google-auth would probe the metadata address
 
 
+@pytest.fixture(scope="session")
+def real_plane():
+    try:
+        plane = SharedPlane()
+    except InputError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+    with contextlib.closing(plane):
+        yield plane
+
+
 @pytest.fixture
-def sandbox(monkeypatch, no_real_credentials):
+def sandbox(request, monkeypatch, no_real_credentials):
     """Call it to start a sandbox and enter its environment. It stops when the test ends."""
     started = []
     with contextlib.ExitStack() as stack:
 
         def start(provider="exoscale", real=False, **options):
             options.setdefault("autoscaler", "off")
+            if real:
+                for earlier in started:  # there is one real control plane, so they take turns
+                    if isinstance(earlier.plane, SharedPlane):
+                        earlier.__exit__()
+                real = request.getfixturevalue("real_plane").fresh()
             box = stack.enter_context(Sandbox(provider, real=real, **options))
             started.append(box)
             for name, value in box.env.items():

@@ -12,9 +12,9 @@ from pathlib import Path
 from nodeops.errors import InputError
 
 _KEPT = (
-    "PATH TERM COLORTERM NO_COLOR FORCE_COLOR COLUMNS LINES LANG LANGUAGE TZ TMPDIR TEMP TMP USER LOGNAME SHELL"
-    " DISPLAY WAYLAND_DISPLAY BROWSER EDITOR PAGER VIRTUAL_ENV CONDA_PREFIX PYTHONPATH PYTHONUTF8"
-    " PYTHONIOENCODING PYTHONUNBUFFERED SYSTEMROOT COMSPEC PATHEXT"
+    "PATH TERM COLORTERM NO_COLOR FORCE_COLOR COLUMNS LINES LANG LANGUAGE TZ TMPDIR TEMP TMP USER LOGNAME "
+    "SHELL DISPLAY WAYLAND_DISPLAY BROWSER EDITOR PAGER VIRTUAL_ENV CONDA_PREFIX PYTHONPATH"
+    " PYTHONUTF8 PYTHONIOENCODING PYTHONUNBUFFERED SYSTEMROOT COMSPEC PATHEXT"
 )
 _FOLDERS = {"XDG_CONFIG_HOME": ".config", "APPDATA": ".config", "CLOUDSDK_CONFIG": ".config/gcloud"}
 
@@ -36,7 +36,7 @@ def environment(home: Path) -> dict[str, str]:
 
 
 def run(argv: Sequence[str], env: dict[str, str]) -> int:
-    """Run a command, or a shell, to its end. Signals go to it, and the sandbox stays up while it cleans up."""
+    """Run a command, or a shell, to its end. Signals go to it, and we wait while it cleans up."""
     argv = argv or [env.get("SHELL") or env.get("COMSPEC") or "/bin/sh"]
     try:
         child = subprocess.Popen(argv, env=env)

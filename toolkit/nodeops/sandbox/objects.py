@@ -88,9 +88,10 @@ def selects(selector: Json | None, labels: dict[str, str]) -> bool:
 
 
 def _holds(rule: Json, labels: dict[str, str]) -> bool:
-    if rule["operator"] in ("In", "NotIn"):
-        return (labels.get(rule["key"]) in rule["values"]) == (rule["operator"] == "In")
-    return (rule["key"] in labels) != (rule["operator"] == "DoesNotExist")
+    operator: str = rule["operator"]
+    if operator in ("In", "NotIn"):
+        return (labels.get(rule["key"]) in rule["values"]) == (operator == "In")
+    return (rule["key"] in labels) != (operator == "DoesNotExist")
 
 
 def custom_resource(api_version: str, kind: str, *, namespaced: bool = True, scale: bool = False) -> Json:

@@ -16,6 +16,7 @@ from nodeops.sandbox.embedded.controllers import Controllers
 from nodeops.sandbox.embedded.server import Embedded
 from nodeops.sandbox.engine import wait_for
 from nodeops.sandbox.plane import Plane
+from nodeops.sandbox.real.server import Real
 from nodeops.sandbox.standin import StandIn
 from nodeops.sandbox.world import World
 from nodeops.text import suggest
@@ -80,7 +81,7 @@ class Sandbox:
         if isinstance(self._real, Plane):
             self.plane = self._real
         else:
-            self.plane = stack.enter_context(contextlib.closing(Embedded()))
+            self.plane = stack.enter_context(contextlib.closing(Real() if self._real else Embedded()))
         self.kubeconfig = self.plane.write_kubeconfig(self.home / "kubeconfig")
         world = self.world = World(self.plane, self.home, self._nodes, self._latency, self._bare)
         stack.callback(world.close)

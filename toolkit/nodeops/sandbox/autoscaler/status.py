@@ -107,7 +107,7 @@ class Reporter:
         api = self._world.api
         if self.running:
             now = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S.%f} +0000 UTC"
-            meta = {"annotations": {"cluster-autoscaler.kubernetes.io/last-updated": now}}
+            meta: Json = {"annotations": {"cluster-autoscaler.kubernetes.io/last-updated": now}}
             data = {"status": yaml.safe_dump({"time": now, **self._status()}, sort_keys=False)}
             if not unless_gone(api.patch, self._path, {"metadata": meta, "data": data}):
                 meta |= {"name": NAME, "namespace": self._cloud.autoscaler_namespace}

@@ -116,12 +116,12 @@ def _rows(resource: Resource) -> list[Json]:
         "scale": {"group": "autoscaling", "version": "v1", "kind": "Scale"},
         "eviction": {"group": "policy", "version": "v1", "kind": "Eviction"},
     }
-    names = {
+    names: Json = {
         "name": resource.plural,
         "singularName": resource.kind.lower(),
         "shortNames": resource.short_names,
     }
-    parts = [
+    parts: list[Json] = [
         {"name": f"{resource.plural}/{part}", **other_kinds.get(part, {})} for part in resource.subresources
     ]
     return [row | part for part in [names, *parts]]
