@@ -1,0 +1,1 @@
+"""What holds now: the answers of `why`, worked out from one snapshot with no further I/O."""
