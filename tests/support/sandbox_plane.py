@@ -25,10 +25,7 @@ class SharedPlane(Real):
     def fresh(self):
         """The plane as it was when it started."""
         if self.used:
-            custom = [
-                f"/apis/{spec['group']}/{next(v['name'] for v in spec['versions'] if v['served'])}/{spec['names']['plural']}"
-                for spec in (definition["spec"] for definition in self.api.list(CRDS))
-            ]
+            custom = [_collection(definition["spec"]) for definition in self.api.list(CRDS)]
             dirty = [*custom, *(path for path in self.built_in if path not in LAST), *LAST]
 
             def sweep():
@@ -65,6 +62,11 @@ class SharedPlane(Real):
                 self.api.put(f"{path}/finalize", {"metadata": {"name": obj["metadata"]["name"]}, "spec": {}})
             elif left.get("metadata", {}).get("finalizers"):
                 self.api.patch(path, {"metadata": {"finalizers": None}})
+
+
+def _collection(definition):
+    version = next(version["name"] for version in definition["versions"] if version["served"])
+    return f"/apis/{definition['group']}/{version}/{definition['names']['plural']}"
 
 
 def kubeconfig_for(box, namespace, account):

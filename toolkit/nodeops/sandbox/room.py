@@ -1,5 +1,6 @@
-"""Where a pod fits, by requests, node selector, required node affinity and taints. It is no scheduler."""
+"""Where a pod fits, by requests, selector, taints, node affinity and anti-affinity within a node."""
 
+import copy
 import functools
 import re
 from collections import Counter
@@ -7,6 +8,7 @@ from collections.abc import Iterable
 
 from nodeops.sandbox.objects import Json, dig, is_finished, is_ready, selects
 
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _UNITS = {"": 1.0, "n": 1e-9, "u": 1e-6, "m": 1e-3}
 _UNITS |= {unit: 1000.0**power for power, unit in enumerate("kMGTPE", 1)}
 _UNITS |= {f"{unit}i": 1024.0**power for power, unit in enumerate("KMGTPE", 1)}
@@ -35,9 +37,7 @@ def mismatch(pod: Json, node: Json) -> str | None:
         tolerated = any(_tolerates(toleration, taint) for toleration in spec.get("tolerations", ()))
         if taint["effect"] != "PreferNoSchedule" and not tolerated:
             return f"node(s) had untolerated taint {{{taint['key']}: {taint.get('value', '')}}}"
-    terms = dig(
-        spec, "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms", [{}]
-    )
+    terms = dig(spec, f"affinity.nodeAffinity.{_REQUIRED}.nodeSelectorTerms", [{}])
     fields = {"metadata.name": node["metadata"]["name"]}
     wanted = any(
         selects(term, labels) and selects({"matchExpressions": term.get("matchFields", ())}, fields)
@@ -64,12 +64,19 @@ class Room:
         self.name: str = node["metadata"]["name"]
         self.total = {name: _millis(amount) for name, amount in dig(node, "status.allocatable", {}).items()}
         self.used: Counter[str] = Counter()
+        self.pods: list[Json] = []
         for pod in pods:
             if not is_finished(pod):
                 self.take(pod)
 
     def take(self, pod: Json) -> None:
         self.used.update(requests(pod))
+        self.pods.append(pod)
+
+    def copy(self) -> "Room":
+        twin = copy.copy(self)
+        twin.used, twin.pods = self.used.copy(), self.pods.copy()
+        return twin
 
     @property
     def utilisation(self) -> float:
@@ -80,6 +87,11 @@ class Room:
             return "node(s) were unschedulable"
         if not is_ready(self.node):
             return "node(s) had untolerated taint {node.kubernetes.io/not-ready: }"
+        for term in dig(pod, f"spec.affinity.podAntiAffinity.{_REQUIRED}", ()):
+            if any(
+                selects(term.get("labelSelector"), other["metadata"].get("labels", {})) for other in self.pods
+            ):
+                return "node(s) didn't match pod anti-affinity rules"
         short = (
             name
             for name, amount in requests(pod).items()

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import math
 import pkgutil
+import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,6 +12,8 @@ from typing import Any, Self
 
 from nodeops.errors import InputError
 from nodeops.sandbox import child, clouds, workloads
+from nodeops.sandbox.autoscaler.binary import Binary
+from nodeops.sandbox.autoscaler.loop import MODES, Autoscaler
 from nodeops.sandbox.autoscaler.status import Reporter
 from nodeops.sandbox.embedded.controllers import Controllers
 from nodeops.sandbox.embedded.server import Embedded
@@ -24,6 +27,7 @@ from nodeops.text import suggest
 MOST_NODES = 5_000
 MOST_PODS_PER_NODE = 100
 MOST_LATENCY = 60
+RUN_REAL_AUTOSCALER = ("clusterapi", "openshift")  # for these it talks to Kubernetes alone
 
 
 def providers() -> list[str]:
@@ -37,7 +41,8 @@ class Sandbox:
 
     `nodes` counts registered Nodes, and `latency` is the seconds that each cloud call takes. `real` may be a
     running control plane to borrow. `bare` leaves out workloads and autoscaler, and `pods` adds that many
-    small ones. Other keywords go to the provider's stand-in.
+    small ones. `autoscaler` is a mode of the stand-in or the path of a real one, and `autoscaler_args` sets
+    its flags. Other keywords go to the provider's stand-in.
     """
 
     def __init__(
@@ -50,6 +55,7 @@ class Sandbox:
         bare: bool = False,
         pods: int = 0,
         autoscaler: str | Path | None = None,
+        autoscaler_args: Sequence[str] = (),
         **options: Any,
     ) -> None:
         if provider not in (known := providers()):
@@ -60,7 +66,8 @@ class Sandbox:
         _check("latency", latency, 0, MOST_LATENCY, whole=False)
         self.provider = provider
         self._nodes, self._latency, self._real, self._bare, self._pods = nodes, latency, real, bare, pods
-        self._autoscaler, self._options = autoscaler, options
+        self._autoscaler = _chosen_autoscaler(autoscaler, provider, bool(real))
+        self._autoscaler_args, self._options = list(autoscaler_args), options
         self._cleanup = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -85,6 +92,7 @@ class Sandbox:
         self.kubeconfig = self.plane.write_kubeconfig(self.home / "kubeconfig")
         world = self.world = World(self.plane, self.home, self._nodes, self._latency, self._bare)
         stack.callback(world.close)
+        world.autoscaler_args = self._autoscaler_args
         module = importlib.import_module(f"{clouds.__name__}.{self.provider}")
         cloud: StandIn = world.engine.call(module.Cloud, world, **self._options)
         self.api, self.cloud, self.machines = (
@@ -100,7 +108,7 @@ class Sandbox:
             world.engine.call(workloads.move_in, world)
             self.cloud.deploy_autoscaler()
             self._wait(lambda: workloads.moved_in(world), "its workloads")
-        reporter = world.engine.call(Reporter, cloud)
+        reporter = world.engine.call(self._start_autoscaler, cloud)
         if not self._bare:
             self._wait(
                 lambda: world.engine.call(reporter.settled) and workloads.moved_in(world), "its autoscaler"
@@ -116,11 +124,33 @@ class Sandbox:
         if isinstance(self.plane, Embedded):
             Controllers(self.world)
 
+    def _start_autoscaler(self, cloud: StandIn) -> Reporter:
+        reporter = Reporter(cloud, silent=isinstance(self._autoscaler, Path))
+        if isinstance(self._autoscaler, Path):
+            Binary(cloud, reporter, self._autoscaler, self.kubeconfig)
+        elif self._autoscaler != "off":
+            Autoscaler(cloud, reporter, self._autoscaler)
+        return reporter
+
     def _wait(self, check: Callable[[], object], what: str) -> None:
         crashes = self.world.engine.crashes
         wait_for(lambda: crashes or check(), what, timeout=120 + (self._nodes + self._pods) / 20)
         if crashes:
             raise crashes[0]
+
+
+def _chosen_autoscaler(choice: str | Path | None, provider: str, real: bool) -> str | Path:
+    if choice is None:
+        return "on" if real else "off"
+    if str(choice) in MODES:
+        return str(choice)
+    if not (program := shutil.which(choice)):
+        advice = f"Give the path of a cluster-autoscaler binary, or one of {', '.join(MODES)}."
+        raise InputError(f"The autoscaler {str(choice)!r} is not a program that can be run", advice)
+    if not real or provider not in RUN_REAL_AUTOSCALER:
+        advice = f"Use --real, with the provider {' or '.join(RUN_REAL_AUTOSCALER)}."
+        raise InputError("A real autoscaler cannot run in this sandbox", advice)
+    return Path(program).resolve()
 
 
 def _check(name: str, value: object, least: int, most: int, whole: bool = True) -> None:

@@ -25,6 +25,11 @@ AUTOSCALER_TUNING = [
 ]
 
 
+def overridden(flags: list[str], by: list[str]) -> list[str]:
+    replaced = {flag.partition("=")[0] for flag in by}
+    return [flag for flag in flags if flag.partition("=")[0] not in replaced] + by
+
+
 class StandIn(ABC):
     trouble: Literal["quota", "stock-out", "operation-fails"] | None = None
     api_groups: tuple[str, ...] = ()  # for a controller: the Kubernetes API groups that are its "cloud API"
@@ -103,7 +108,7 @@ class StandIn(ABC):
             "name": "cluster-autoscaler",
             "image": f"registry.k8s.io/autoscaling/cluster-autoscaler:v{AUTOSCALER_VERSION}",
             "command": ["./cluster-autoscaler"],
-            "args": args,
+            "args": overridden(args, self.world.autoscaler_args),
             "env": self.autoscaler_env(),
         }
         where = {ROLE: "system"} if self.world.groups["system"].nodes else {}
@@ -118,7 +123,7 @@ class StandIn(ABC):
     def live_flags(self) -> list[str]:
         """The autoscaler's arguments as they stand now, with any edits made to its Deployment."""
         if not self.autoscaler_name:
-            return self.autoscaler_flags()
+            return overridden(self.autoscaler_flags() + AUTOSCALER_TUNING, self.world.autoscaler_args)
         container = dig(self.deployed_autoscaler(), "spec.template.spec.containers", [{}])[0]
         return [*container.get("command", ())[1:], *container.get("args", ())]
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import re
 import ssl
 from collections import Counter
@@ -21,6 +22,10 @@ from nodeops.sandbox.engine import Engine
 from nodeops.sandbox.objects import Json
 
 __all__ = ["Rejected", "Reply", "Request", "Route", "Service", "Traffic", "body_of", "query_of", "serve"]
+
+
+# Tornado warns of every client that hangs up on a watch.
+logging.getLogger("tornado.general").setLevel(logging.ERROR)
 
 
 @dataclass

@@ -53,6 +53,7 @@ class World:
     def __init__(self, plane: Plane, home: Path, nodes: int, latency: float, bare: bool) -> None:
         self.plane, self.home, self.latency, self.bare = plane, home, latency, bare
         self.groups = {group.name: group for group in starting_groups(nodes)}
+        self.autoscaler_args: list[str] = []  # flags that replace or add to the autoscaler's usual ones
         self.api = plane.connect()
         self.engine = Engine()
         self._mirrors: dict[str, Mirror] = {}

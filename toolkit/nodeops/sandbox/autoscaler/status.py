@@ -14,11 +14,15 @@ from nodeops.sandbox.standin import AUTOSCALER_VERSION, StandIn
 NAME = "cluster-autoscaler-status"
 POLL_SECONDS = 0.25
 REPORT_SECONDS = 10
+REPEAT_SECONDS = 300
 PROVISION_SECONDS = 900  # after this an instance with no Node counts as long unregistered
 
 
 class Reporter:
-    def __init__(self, cloud: StandIn) -> None:
+    def __init__(self, cloud: StandIn, silent: bool) -> None:
+        """It is `silent` where a real autoscaler speaks for itself."""
+        self._silent = silent
+        self._said: dict[tuple[str, str, str], float] = {}
         self.backoff: dict[str, Json] = {}  # by group, why growing it failed
         self.unneeded: dict[str, float] = {}  # by node, since when
         self._cloud, self._world = cloud, cloud.world
@@ -46,7 +50,7 @@ class Reporter:
         return deployment is not None and bool(dig(deployment, "spec.replicas", 1))
 
     def settled(self) -> bool:
-        return self._published == self.running
+        return self._silent or self._published == self.running
 
     def managed(self) -> dict[str, tuple[int, int]]:
         return {
@@ -56,13 +60,25 @@ class Reporter:
         }
 
     def log(self, message: str, source: str = "static_autoscaler.go:306", level: str = "I") -> None:
-        if pod := self._find_pod():
+        if pod := self.pod():
             self._world.plane.logs.write(
                 pod, f"{level}{datetime.now(UTC):%m%d %H:%M:%S.%f}       1 {source}] {message}"
             )
 
-    def event(self, reason: str, message: str, about: Json | None = None, warning: bool = False) -> None:
-        """Record an event about a Node, a pod or, by default, the status ConfigMap."""
+    def event(
+        self,
+        reason: str,
+        message: str,
+        about: Json | None = None,
+        warning: bool = False,
+        always: bool = False,
+    ) -> bool:
+        """Record an event about a Node, a pod or the status ConfigMap. False for a dropped repeat."""
+        now, said = time.monotonic(), (reason, message, about["metadata"]["uid"] if about else "")
+        if not always and self._said.get(said, 0) > now:
+            return False
+        self._said = {key: until for key, until in self._said.items() if until > now}
+        self._said[said] = now + REPEAT_SECONDS
         subject = self._reference
         if about:
             meta = {k: v for k, v in about["metadata"].items() if k in ("name", "namespace", "uid")}
@@ -85,14 +101,16 @@ class Reporter:
             "count": 1,
         }
         unless_gone(self._world.api.create, event)
+        return True
 
-    def _find_pod(self) -> str:
+    def pod(self) -> str:
+        """The `namespace/name` of its pod; empty while it has none."""
         pods = self._world.machines.pods
         if self._pod not in pods.items or is_going(pods.items[self._pod]):
             selector = dig(self._cloud.deployed_autoscaler(), "spec.selector")
             ours = (p for p in pods if selects(selector, p["metadata"].get("labels", {})) and not is_going(p))
             self._pod = next(map(key_of, ours), "") if selector else ""
-            if self._pod:
+            if self._pod and not self._silent:
                 self.log(f"Cluster Autoscaler {AUTOSCALER_VERSION}", "main.go:375")
         return self._pod
 
@@ -104,6 +122,8 @@ class Reporter:
             self.refresh()
 
     def _publish(self) -> None:
+        if self._silent:
+            return
         api = self._world.api
         if self.running:
             now = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S.%f} +0000 UTC"
@@ -112,7 +132,7 @@ class Reporter:
             if not unless_gone(api.patch, self._path, {"metadata": meta, "data": data}):
                 meta |= {"name": NAME, "namespace": self._cloud.autoscaler_namespace}
                 api.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta, "data": data})
-            self._find_pod()
+            self.pod()
         elif self._published:
             api.delete(self._path)
         self._published = self.running

@@ -1,4 +1,4 @@
-"""Starts etcd, the API server, the scheduler and the controller manager, and makes sure that they end with us."""
+"""Starts etcd, the API server, the scheduler and the controller manager."""
 
 import contextlib
 import random
@@ -14,13 +14,11 @@ from nodeops.errors import ApiError, Failed
 from nodeops.sandbox.api import Api, Https
 from nodeops.sandbox.engine import Engine, wait_for
 from nodeops.sandbox.plane import Logs, Plane
+from nodeops.sandbox.real import tied
 from nodeops.sandbox.real.install import programs
 from nodeops.sandbox.web import Reply, Request, Service, Traffic, query_of, serve
 from nodeops.text import decode
 
-# The program keeps the shell's process ID. Beside it a subshell waits for our end of a pipe to close, which
-# happens even if we are killed, and then ends their process group.
-_TIED = 'exec 3<&0; (read _ <&3; kill -9 0) & exec "$@" 3<&-'
 _ETCD = "unix://etcd:0"  # a socket in our private folder, since etcd asks for no credentials
 _CONTROLLERS = (
     "deployment,replicaset,daemonset,statefulset,job,cronjob,ttl-after-finished,disruption,garbagecollector,"
@@ -111,20 +109,12 @@ class Real(Plane):
         for name in names:
             command = [self._programs[name], *_FLAGS[name].format(port=self._port).split()]
             with (self._folder / f"{name}.log").open("ab") as log:
-                self._processes[name] = subprocess.Popen(
-                    ["/bin/sh", "-c", _TIED, name, *command],
-                    cwd=self._folder,
-                    env={},
-                    stdin=subprocess.PIPE,
-                    stdout=log,
-                    stderr=log,
-                    start_new_session=True,  # or Ctrl-C would take the cluster from a command that is cleaning up
-                )
+                self._processes[name] = tied.start(command, self._folder, {}, log)
 
     def _stop(self, *names: str) -> None:
         for name in reversed(names):
             if process := self._processes.pop(name, None):
-                process.communicate()
+                tied.stop(process)
 
 
 class _Kubelet(Service):

@@ -1,0 +1,58 @@
+"""Runs a real cluster-autoscaler program in place of the pod that its Deployment describes."""
+
+import contextlib
+import subprocess
+import threading
+from pathlib import Path
+from typing import IO
+
+from nodeops.sandbox.autoscaler.status import Reporter
+from nodeops.sandbox.objects import DEPLOYMENTS, dig
+from nodeops.sandbox.real import tied
+from nodeops.sandbox.standin import StandIn, overridden
+from nodeops.text import decode
+
+EXIT_SECONDS = 5  # it deletes its status ConfigMap on the way out
+
+
+class Binary:
+    def __init__(self, cloud: StandIn, reporter: Reporter, program: Path, kubeconfig: Path) -> None:
+        self._cloud, self._reporter, self._program = cloud, reporter, program
+        self._ours = [
+            f"--kubeconfig={kubeconfig}",
+            f"--cloud-config={kubeconfig}",
+            "--address=127.0.0.1:0",
+            "--leader-elect=false",
+        ]
+        self._launch: tuple[list[str], dict[str, str], str] | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+        cloud.world.on_change(self._reconcile, cloud.world.mirror(DEPLOYMENTS), cloud.world.machines.pods)
+        cloud.world.engine.closers.append(self._stop)
+
+    def _reconcile(self) -> None:
+        launch = None
+        if self._reporter.running and (pod := self._reporter.pod()):
+            container = dig(self._cloud.deployed_autoscaler(), "spec.template.spec.containers")[0]
+            env = {entry["name"]: entry["value"] for entry in container.get("env", ()) if "value" in entry}
+            launch = [str(self._program), *overridden(self._cloud.live_flags(), self._ours)], env, pod
+        if launch == self._launch:
+            return
+        self._stop()
+        self._launch = launch
+        if launch:
+            command, env, pod = launch
+            self._process = tied.start(command, self._cloud.world.home, env, subprocess.PIPE)
+            threading.Thread(target=self._copy_log, args=[self._process.stdout, pod], daemon=True).start()
+
+    def _copy_log(self, output: IO[bytes], pod: str) -> None:
+        with output:
+            for line in output:
+                self._cloud.world.plane.logs.write(pod, decode(line))
+
+    def _stop(self) -> None:
+        if process := self._process:
+            self._process = None
+            process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(EXIT_SECONDS)
+            tied.stop(process)
