@@ -6,10 +6,10 @@ who own the size.
 
 from nodeops.kube.objects import Node
 from nodeops.model import Settings
-from nodeops.providers import exoscale
+from nodeops.providers import clusterapi, exoscale, openshift
 from nodeops.providers.base import Module
 
-MODULES: dict[str, Module] = {module.NAME: module for module in (exoscale,)}
+MODULES: dict[str, Module] = {module.NAME: module for module in (clusterapi, openshift, exoscale)}
 
 Place = tuple[str, str]  # a provider's name, and one of its places
 

@@ -1,0 +1,257 @@
+"""Changing Cluster API groups. Each write goes to the field's owner: the group's object, or its Cluster."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+
+from nodeops.autoscaler.flags import parse_flags
+from nodeops.autoscaler.reading import DEPLOYMENTS
+from nodeops.errors import Refused
+from nodeops.kube.objects import TYPE_LABEL, Json
+from nodeops.kube.resources import Right
+from nodeops.model import GroupSpec, NodeGroup
+from nodeops.providers.base import Write
+from nodeops.providers.clusterapi.objects import (
+    API_GROUP,
+    CLUSTER_NAME,
+    DEPLOYMENT,
+    DEPLOYMENT_NAME,
+    MANAGED_BY,
+    POOL,
+    ClusterGroup,
+)
+from nodeops.providers.clusterapi.reading import Reader
+from nodeops.providers.clusterapi.topology import Slot, pruned
+from nodeops.providers.machines import annotations
+from nodeops.providers.machines.changes import REACT_SECONDS, undoers, untyped
+from nodeops.providers.machines.groups import unless
+from nodeops.text import some
+
+BOUNDS = ClusterGroup.BOUNDS
+_SYNCED = r"^(node-role\.kubernetes\.io|([^/]+\.)?node(-restriction\.kubernetes|\.cluster\.x-k8s)\.io)(/|$)"
+
+
+class ClusterApi(Reader):
+    def set_bounds(self, group: NodeGroup, low: int, high: int) -> Write:
+        return self._bound(group, BOUNDS.written(low, high))
+
+    def pause(self, group: NodeGroup) -> Write:
+        now = self._read(group)
+        if (slot := self._slot(now)) and BOUNDS.among(slot.class_annotations()):
+            problem = f"The bounds of {group.name} come from its ClusterClass, so they cannot be taken off"
+            raise Refused(problem, "Move them to its entry in the Cluster, or hold it still with min = max.")
+        return self._bound(group, {}, {"bounds": now.bounds, "fixed": now.fixed, "direct": _direct(now)})
+
+    def resume(self, group: NodeGroup, saved: Json) -> Write:
+        return self._bound(group, saved["bounds"], direct=saved["direct"], keep_fixed=saved["fixed"])
+
+    def _bound(
+        self,
+        group: NodeGroup,
+        bounds: Mapping[str, str],
+        saved: Json | None = None,
+        direct: bool = False,
+        keep_fixed: bool = False,
+    ) -> Write:
+        """Make these the bounds, both in one write: half a pair stops the autoscaler for every group."""
+        change = {**BOUNDS.cleared, **bounds}
+
+        def slot_of(now: ClusterGroup) -> Slot | None:
+            return None if direct or (not bounds and _direct(now)) else self._slot(now)
+
+        def releases(now: ClusterGroup) -> bool:
+            if not (bounds and now.fixed and not keep_fixed and slot_of(now)):
+                return False
+            if (pair := BOUNDS.read(bounds)) and (now.target or 0) > pair[1]:
+                problem = f"Cluster API would cut {group.name} from {now.target} to {pair[1]} at once"
+                raise Refused(problem, "Scale it down first, or give a higher max.")
+            return True
+
+        def write(now: ClusterGroup) -> None:
+            if slot := slot_of(now):
+                slot.edit(change, {}, releases(now))
+            else:
+                self._patch(now, change)
+
+        def send() -> None:
+            self._change(group, write)
+            self._until_bounded(group, bounds)
+
+        now = self._read(group)
+        notes = [f"The Cluster's topology will no longer fix the size of {group.name}."] * releases(now)
+        return self._edit(send, now, slot_of(now), notes, saved)
+
+    def label(self, group: NodeGroup, labels: Mapping[str, str | None]) -> Write:
+        def write(now: ClusterGroup) -> None:
+            notes = annotations.relabelled(now.item.metadata.annotations, labels)
+            if slot := self._slot(now):
+                slot.edit(notes, labels)
+            else:
+                self._patch(now, notes, {"metadata": {"labels": labels}})
+
+        def send() -> None:
+            self._change(group, write)
+            self._until(
+                group, lambda now: all(now.labels.get(k) == v for k, v in labels.items()), "relabel it"
+            )
+
+        now = self._running(self._read(group))
+        slot = self._slot(now)
+        own = slot.entry.marks.labels if slot else now.labels
+        if foreign := [
+            k for k, v in labels.items() if v is None and k in now.record().labels and k not in own
+        ]:
+            problem = f"{some(foreign)} on {group.name} comes from its ClusterClass or bootstrap template"
+            raise Refused(problem, "Delete it there.")
+        return self._edit(send, now, slot, self._check_labels(now, labels))
+
+    def delete(self, group: NodeGroup) -> Write:
+        def write(now: ClusterGroup) -> None:
+            if slot := self._slot(now):
+                slot.remove()
+            else:
+                self._delete(now)
+
+        def send() -> None:
+            self._change(group, write, sized=True)
+            self._until_gone(group, now.resource)
+
+        now = self._running(self._read(group))
+        return self._edit(send, now, self._slot(now), verb="delete")
+
+    def create(self, spec: GroupSpec, like: NodeGroup | None) -> Write:
+        model = self._model(spec, like)
+        now = self._running(self._read(model))
+        slot, meta = self._slot(now), now.item.metadata
+        namesake = self._kube.get(now.resource, spec.name, meta.namespace)
+        self._check_new(spec, [one.name for one in (namesake, *(slot.entries if slot else ())) if one])
+        if now.item.kind == POOL and not slot:
+            problem = f"{model.name} is a MachinePool, whose infrastructure object a copy cannot share"
+            raise Refused(problem, "Name a MachineDeployment with `like`.")
+        bounds = {} if spec.min is None or spec.max is None else BOUNDS.written(spec.min, spec.max)
+        # Labels of the model's that the user did not ask for would draw its pods to the new group.
+        labels = {**(now.labels if spec.like else dict.fromkeys(now.labels)), **spec.labels}
+        marks = annotations.inherited(meta.annotations) | annotations.relabelled(meta.annotations, labels)
+        metadata = pruned({"labels": labels, "annotations": marks | bounds})
+
+        def send() -> None:
+            if slot:
+                self._create_entry(model, spec, metadata)
+            else:
+                self._create_object(now, spec, metadata)
+
+        notes = [f"{spec.name} gets the machine and bootstrap settings of {model.name}."]
+        rights = slot.rights if slot else now.resource.rights("create", meta.namespace)
+        rights += now.resource.rights("patch", meta.namespace, sub="scale") if slot and bounds else ()
+        return self._write(send, rights, [*notes, *self._check_labels(now, spec.labels)])
+
+    def _create_object(self, model: ClusterGroup, spec: GroupSpec, metadata: Json) -> None:
+        key = DEPLOYMENT_NAME if model.item.kind == DEPLOYMENT else f"{API_GROUP}/set-name"
+        cluster = {CLUSTER_NAME: model.item.spec.cluster_name}
+        selector = cluster | {key: spec.name}
+        copied = self._whole(model)["spec"]
+        copied.pop("paused", None)
+        copied |= {"replicas": spec.size, "selector": {"matchLabels": selector}}
+        copied["template"].setdefault("metadata", {})["labels"] = metadata.get("labels", {}) | selector
+        meta = {"name": spec.name, "labels": cluster, "annotations": metadata.get("annotations", {})}
+        body = {"apiVersion": self._api.version, "kind": model.item.kind, "metadata": meta, "spec": copied}
+        self._kube.create(untyped(model.resource), body, model.item.metadata.namespace)
+
+    def _create_entry(self, model: NodeGroup, spec: GroupSpec, metadata: Json) -> None:
+        def append(now: ClusterGroup) -> None:
+            if not (slot := self._slot(now)):
+                raise Refused(f"{model.name} has left its Cluster's topology")
+            self._check_new(spec, [entry.name for entry in slot.entries])
+            slot.copy(spec.name, {"metadata": metadata, "replicas": spec.size if spec.max is None else None})
+
+        def made() -> NodeGroup | None:
+            return next((group for group in self.inventory().groups if spec.name in group.aliases), None)
+
+        self._change(model, append)
+        group = self._clock.wait_for(made, f"the topology controller to create {spec.name}", REACT_SECONDS)
+        if (group.target or 0) < spec.size:  # an entry with bounds may not have a size, and starts at its min
+            self.resize(group, spec.size, {}).send()
+
+    def _model(self, spec: GroupSpec, like: NodeGroup | None) -> NodeGroup:
+        """The group whose templates a new one shares. Machine type and disk are in those templates."""
+        if spec.disk_gb is not None:
+            problem = "On Cluster API the disk is set in the infrastructure template"
+            raise Refused(problem, "Leave it out, and name a group that has that disk with `like`.")
+        if like and spec.like and not spec.machine_type:
+            return like
+        inventory = self.inventory()
+        kinds = {node.name: node.metadata.labels.get(TYPE_LABEL) for node in self._site.nodes()}
+        offered = {i.group: kind for i in inventory.instances if (kind := kinds.get(i.node or ""))}
+        for group in [like] if like and spec.like else inventory.groups:
+            if spec.machine_type and offered.get(group.id) == spec.machine_type:
+                return group
+        advice = "Name the group to copy with `like`, or set `machine_type` to one that a group already has"
+        known = some(sorted({kind for group, kind in offered.items() if group})) or "none is known"
+        raise Refused("A new Cluster API group needs another's templates", f"{advice}: {known}.")
+
+    def _check_labels(self, now: ClusterGroup, labels: Mapping[str, str | None]) -> list[str]:
+        """Refuse labels that would never reach a Node. Where we cannot tell, return a note."""
+        if reserved := [key for key in labels if now.reserved(key)]:
+            raise Refused(f"Cluster API finds Machines by {some(reserved)}", "Choose another label.")
+        held = [key for key, value in labels.items() if value is not None and not re.search(_SYNCED, key)]
+        if not held:
+            return []
+        flag = "--additional-sync-machine-labels"
+        if (patterns := self._also_synced()) is None:
+            return [f"New Nodes get {some(held)} only if Cluster API's manager has it in {flag}."]
+        for pattern in patterns:
+            with suppress(re.error):
+                held = [key for key in held if not re.search(pattern, key)]
+        if held:
+            advice = f"Use node.{API_GROUP}/{held[0].rpartition('/')[2]}, or add it to the manager's {flag}."
+            raise Refused(f"Cluster API would not copy {some(held)} to new Nodes", advice)
+        return []
+
+    def _also_synced(self) -> Collection[str] | None:
+        found = unless(
+            (403,), lambda: self._kube.list(DEPLOYMENTS, labels=f"{API_GROUP}/provider=cluster-api")
+        )
+        if not found:
+            return None
+        words = (w for d in found for c in d.spec.template.spec.containers for w in (*c.command, *c.args))
+        given = parse_flags(words).given.get("additional-sync-machine-labels", ())
+        return [pattern for value in given for pattern in value.split(",") if pattern]
+
+    def _slot(self, now: ClusterGroup) -> Slot | None:
+        if not now.cluster or not now.entry:
+            return None
+        self._running(now)
+        return Slot(self._kube, self._api, now.cluster, now.item.kind, now.entry)
+
+    def _scalable(self, now: ClusterGroup) -> ClusterGroup:
+        if now.external:
+            problem = f"The size of {now.item.name} only follows an autoscaler outside Cluster API"
+            raise Refused(problem, f"Change it there: the annotation {MANAGED_BY} names it.")
+        return super()._scalable(now)
+
+    def _set_replicas(self, now: ClusterGroup, size: int) -> None:
+        if now.fixed and (slot := self._slot(now)):
+            slot.set_replicas(size)
+        else:
+            super()._set_replicas(now, size)
+
+    def _scaling_rights(self, now: ClusterGroup) -> tuple[Right, ...]:
+        slot = self._slot(now)
+        return slot.rights if slot and now.fixed else super()._scaling_rights(now)
+
+    def _edit(
+        self,
+        send: Callable[[], None],
+        now: ClusterGroup,
+        slot: Slot | None,
+        notes: Collection[str] = (),
+        saved: Json | None = None,
+        verb: str = "patch",
+    ) -> Write:
+        owner, rights = (slot.cluster, slot.rights) if slot else (now.item, self._rights(now, verb))
+        return self._write(send, rights, (*notes, *undoers(owner)), saved)
+
+
+def _direct(now: ClusterGroup) -> bool:
+    """Its bounds were put on the group itself, even if a topology owns the rest of it."""
+    return not now.entry or not BOUNDS.among(now.entry.marks.annotations)

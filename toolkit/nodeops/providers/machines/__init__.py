@@ -1,0 +1,1 @@
+"""What Cluster API and OpenShift share: groups and machines that are themselves Kubernetes objects."""

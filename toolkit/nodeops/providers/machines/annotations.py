@@ -1,0 +1,89 @@
+"""What the autoscaler reads from a group's annotations: bounds, options and the shape of a new Node."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+
+from nodeops.autoscaler.flags import GROUP_OPTIONS
+from nodeops.errors import InputError, Refused
+from nodeops.kube.quantities import milli
+from nodeops.model import Taint
+
+CAPACITY = "capacity.cluster-autoscaler.kubernetes.io/"
+NODE_LABELS = f"{CAPACITY}labels"
+OPTIONS = "cluster.x-k8s.io/autoscaling-options-"
+OLDER_CAPACITY = {
+    "machine.openshift.io/vCPU": "cpu",
+    "machine.openshift.io/memoryMb": "memory",
+    "machine.openshift.io/GPU": "gpu-count",
+    "machine.openshift.io/maxPods": "maxPods",
+}
+_RESOURCES = {"cpu": "cpu", "memory": "memory", "ephemeral-disk": "ephemeral-storage", "maxPods": "pods"}
+_TAINT = re.compile(r"([^=:]+)(?:=([^:]*))?:(\w+)")
+
+
+class Bounds:
+    """The pair of annotations, whose prefix is the API's group."""
+
+    def __init__(self, api_group: str) -> None:
+        self.keys = tuple(f"{api_group}/cluster-api-autoscaler-node-group-{e}-size" for e in ("min", "max"))
+        self.cleared: dict[str, str | None] = dict.fromkeys(self.keys)
+
+    def among(self, annotations: Mapping[str, str]) -> dict[str, str]:
+        return {key: annotations[key] for key in self.keys if key in annotations}
+
+    def read(self, annotations: Mapping[str, str]) -> tuple[int, int] | None:
+        """None if the autoscaler cannot use them. A missing one counts as 0."""
+        low, high = (annotations.get(key, "0") for key in self.keys)
+        whole = all(re.fullmatch(r"\+?[0-9]{1,18}", number) for number in (low, high))
+        return (int(low), int(high)) if whole and int(low) <= int(high) else None
+
+    def written(self, low: int, high: int) -> dict[str, str]:
+        if not 0 <= low <= high or high < 1:
+            advice = "Give 0 <= min <= max, with a max of at least 1. To stop autoscaling, pause it."
+            raise Refused(f"{low}..{high} are not bounds that the autoscaler can use", advice)
+        return dict(zip(self.keys, (str(low), str(high)), strict=True))
+
+
+def options(annotations: Mapping[str, str]) -> dict[str, str]:
+    flags = (flag for flag in GROUP_OPTIONS if flag != "ignore-daemonsets-utilization")  # not read here
+    keys = {flag: OPTIONS + flag.replace("-", "") for flag in flags}
+    return {flag: annotations[key] for flag, key in keys.items() if key in annotations}
+
+
+def capacity(annotations: Mapping[str, str]) -> dict[str, str]:
+    given = {new: annotations[old] for old, new in OLDER_CAPACITY.items() if old in annotations}
+    if "memory" in given:
+        given["memory"] += "Mi"
+    given |= {key.removeprefix(CAPACITY): value for key, value in annotations.items() if CAPACITY in key}
+    found = {}
+    for key, resource in (_RESOURCES | {"gpu-count": given.get("gpu-type", "nvidia.com/gpu")}).items():
+        with suppress(KeyError, InputError):
+            if milli(given[key]):
+                found[resource] = given[key]
+    # Without both, the autoscaler has no template either.
+    return {"pods": "110"} | found if {"cpu", "memory"} <= found.keys() else {}
+
+
+def labels(annotations: Mapping[str, str]) -> dict[str, str]:
+    pairs = (pair.strip().partition("=") for pair in annotations.get(NODE_LABELS, "").split(","))
+    return {key: value for key, equals, value in pairs if equals}
+
+
+def relabelled(annotations: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str | None]:
+    """The change that keeps the autoscaler's picture of a new Node true, where it has been given one."""
+    before = labels(annotations)
+    after = {key: value for key, value in {**before, **changes}.items() if value is not None}
+    if not before or after == before:
+        return {}
+    return {NODE_LABELS: ",".join(map("=".join, after.items())) or None}
+
+
+def taints(annotations: Mapping[str, str]) -> tuple[Taint, ...]:
+    found = (_TAINT.fullmatch(one.strip()) for one in annotations.get(f"{CAPACITY}taints", "").split(","))
+    return tuple(Taint(match[1], match[3], match[2] or "") for match in found if match)
+
+
+def inherited(annotations: Mapping[str, str]) -> dict[str, str]:
+    """Those that are as true of a copy of the group."""
+    return {k: v for k, v in annotations.items() if k.startswith((CAPACITY, OPTIONS)) or k in OLDER_CAPACITY}

@@ -1,0 +1,193 @@
+"""Changing OpenShift MachineSets.
+
+A MachineAutoscaler owns its set's bounds: the operator undoes any edit of the annotations. Its max cannot be
+0, so pausing deletes it and resuming makes it again.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from nodeops.errors import Refused
+from nodeops.kube.objects import Json
+from nodeops.kube.resources import Resource, Right
+from nodeops.model import GroupSpec, NodeGroup
+from nodeops.providers.base import Write
+from nodeops.providers.machines import annotations
+from nodeops.providers.machines.changes import REACT_SECONDS, undoers, untyped
+from nodeops.providers.machines.groups import unless
+from nodeops.providers.openshift.copying import copy_of
+from nodeops.providers.openshift.reading import (
+    LIMITS,
+    MACHINES,
+    SCALERS,
+    SETS,
+    MachineSet,
+    Reader,
+    SavedScaler,
+    Scaler,
+)
+
+BOUNDS = MachineSet.BOUNDS
+OWNER = "autoscaling.openshift.io/machineautoscaler"
+_SAVED = Resource(SCALERS.api_version, SCALERS.plural, SavedScaler)
+
+
+class OpenShift(Reader):
+    def set_bounds(self, group: NodeGroup, low: int, high: int) -> Write:
+        bounds, now = BOUNDS.written(low, high), self._read(group)
+        listed = self._all_scalers()
+        owner = next(iter(_aimed_at(now, listed)), None)
+        if listed is None or (now.bounds and not owner):
+            return self._annotate(group, now, bounds)
+
+        def send() -> None:
+            if owner:
+                patch = {"spec": {"minReplicas": low, "maxReplicas": high}}
+                self._kube.patch(SCALERS, owner.name, patch, self._namespace)
+            else:
+                self._add_scaler(_new_scaler(group.name, low, high, listed))
+            self._until_bounded(group, bounds)
+
+        rights = self._scaler_rights("patch", [owner]) if owner else SCALERS.rights("create", self._namespace)
+        return self._write(send, rights, [*self._limits(high - (now.target or 0)), *undoers(owner)])
+
+    def pause(self, group: NodeGroup) -> Write:
+        now = self._read(group)
+        if not (scalers := _aimed_at(now, self._all_scalers())):
+            return self._annotate(group, now, {}, {"bounds": now.bounds, "autoscalers": []})
+        kept = {one.metadata.name: one for one in self._kube.list(_SAVED, self._namespace)}
+        saved = [msgspec.to_builtins(kept[one.name]) for one in scalers if one.name in kept]
+
+        def send() -> None:
+            self._drop_scalers(scalers)
+            self._until_bounded(group, {})
+
+        rights = self._scaler_rights("delete", scalers)
+        return self._write(send, rights, undoers(*scalers), {"bounds": now.bounds, "autoscalers": saved})
+
+    def resume(self, group: NodeGroup, saved: Json) -> Write:
+        now = self._read(group)
+        if not saved["autoscalers"]:
+            return self._annotate(group, now, saved["bounds"])
+        first = saved["autoscalers"][0]["spec"]
+        bounds = dict(zip(BOUNDS.keys, (str(first["minReplicas"]), str(first["maxReplicas"])), strict=True))
+
+        def none_going() -> bool:
+            return not any(one.metadata.deletion_timestamp for one in _aimed_at(now, self._all_scalers()))
+
+        def send() -> None:
+            # A pause that was cut short may still be deleting them.
+            self._clock.wait_for(none_going, "the old MachineAutoscaler to go", REACT_SECONDS)
+            present = {one.name for one in _aimed_at(now, self._all_scalers())}
+            for scaler in saved["autoscalers"]:  # the first one made becomes the owner again
+                if scaler["metadata"]["name"] not in present:
+                    self._add_scaler(scaler)
+                self._until_bounded(group, bounds)
+
+        return self._write(send, SCALERS.rights("create", self._namespace))
+
+    def label(self, group: NodeGroup, labels: Mapping[str, str | None]) -> Write:
+        change = {"spec": {"metadata": {"labels": labels}}}
+
+        def write(now: MachineSet) -> None:
+            # Machines first: their labels are copied to their Nodes for good, and the set shows it as done.
+            self._patch_all(now.undeleted, change)
+            self._patch(now, annotations.relabelled(now.item.metadata.annotations, labels), change)
+
+        now = self._running(self._read(group))
+        rights = (*self._rights(now, "patch"), *MACHINES.rights("patch", self._namespace))
+        return self._write(lambda: self._change(group, write), rights, undoers(now.item))
+
+    def delete(self, group: NodeGroup) -> Write:
+        now = self._running(self._read(group))
+        scalers = _aimed_at(now, self._all_scalers())
+
+        def write(now: MachineSet) -> None:
+            self._drop_scalers(scalers)
+            self._delete(now)
+
+        def send() -> None:
+            self._change(group, write, sized=True)
+            self._until_gone(group, SETS)
+
+        rights = (*self._rights(now, "delete"), *self._scaler_rights("delete", scalers))
+        return self._write(send, rights, undoers(now.item))
+
+    def create(self, spec: GroupSpec, like: NodeGroup | None) -> Write:
+        if not like or not (spec.like or spec.machine_type):
+            advice = "Name the one to copy with `like`, or give a `machine_type`."
+            raise Refused("A new MachineSet is a copy of another", advice)
+        self._check_new(spec, [spec.name] if self._kube.get(SETS, spec.name, self._namespace) else [])
+        body = copy_of(self._whole(self._running(self._read(like))), spec)
+        rights, scaler = SETS.rights("create", self._namespace), None
+        notes = [f"{spec.name} gets the zone, network and image of {like.name}."]
+        if spec.min is not None and spec.max is not None:
+            # They then hold even if we are stopped before the MachineAutoscaler is made.
+            body["metadata"]["annotations"] |= BOUNDS.written(spec.min, spec.max)
+            if (listed := self._all_scalers()) is None:
+                raise Refused("This cluster has no MachineAutoscaler kind", "Leave the bounds out.")
+            scaler = _new_scaler(spec.name, spec.min, spec.max, listed)
+            rights += SCALERS.rights("create", self._namespace)
+            notes += self._limits(spec.max)
+
+        def send() -> None:
+            self._kube.create(untyped(SETS), body, self._namespace)
+            if scaler:
+                self._add_scaler(scaler)
+
+        return self._write(send, rights, notes)
+
+    def _annotate(
+        self, group: NodeGroup, now: MachineSet, bounds: Mapping[str, str], saved: Json | None = None
+    ) -> Write:
+        """Write bounds that no MachineAutoscaler owns."""
+
+        def send() -> None:
+            self._change(group, lambda now: self._patch(now, {**BOUNDS.cleared, **bounds}))
+            self._until_bounded(group, bounds)
+
+        return self._write(send, self._rights(now, "patch"), undoers(now.item), saved)
+
+    def _all_scalers(self) -> list[Scaler] | None:
+        return unless((404,), lambda: self._kube.list(SCALERS, self._namespace))
+
+    def _add_scaler(self, fields: Json) -> None:
+        body = {"apiVersion": SCALERS.api_version, "kind": "MachineAutoscaler", **fields}
+        self._kube.create(SCALERS, body, self._namespace)
+
+    def _drop_scalers(self, scalers: Sequence[Scaler]) -> None:
+        for scaler in reversed(scalers):  # the owner last, or another would take its place
+            self._kube.delete(SCALERS, scaler.name, self._namespace, scaler.metadata.uid)
+
+    def _scaler_rights(self, verb: str, scalers: Sequence[Scaler]) -> tuple[Right, ...]:
+        return tuple(right for one in scalers for right in SCALERS.rights(verb, self._namespace, one.name))
+
+    def _limits(self, more: int) -> list[str]:
+        """What the ClusterAutoscaler means for a group that may grow by this many."""
+        found = unless((403,), lambda: [self._kube.get(LIMITS, "default")])
+        if not found:
+            return []
+        if not found[0]:
+            return ["Nothing will autoscale until there is a ClusterAutoscaler named default."]
+        cap, nodes = found[0].spec.resource_limits.max_nodes_total, len(self._site.nodes())
+        if 0 < cap < nodes + more:
+            return [
+                f"The ClusterAutoscaler stops at {cap} nodes in all, short of this max. There are {nodes}."
+            ]
+        return []
+
+
+def _aimed_at(now: MachineSet, scalers: Sequence[Scaler] | None) -> list[Scaler]:
+    """The set's MachineAutoscalers, its owner first. A second one is accepted, and waits for its turn."""
+    wanted = ("MachineSet", now.item.name)
+    aimed = [
+        s for s in scalers or () if (s.spec.scale_target_ref.kind, s.spec.scale_target_ref.name) == wanted
+    ]
+    return sorted(aimed, key=lambda scaler: scaler.key != now.item.metadata.annotations.get(OWNER))
+
+
+def _new_scaler(name: str, low: int, high: int, others: Sequence[Scaler]) -> Json:
+    metadata = {"generateName": f"{name}-"} if any(one.name == name for one in others) else {"name": name}
+    target = {"apiVersion": SETS.api_version, "kind": "MachineSet", "name": name}
+    return {"metadata": metadata, "spec": {"minReplicas": low, "maxReplicas": high, "scaleTargetRef": target}}

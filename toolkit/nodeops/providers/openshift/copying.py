@@ -1,0 +1,65 @@
+"""A new MachineSet, made from another. Its providerSpec is the platform's own, and is copied unread."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from nodeops.errors import Refused
+from nodeops.kube.objects import Json
+from nodeops.model import GroupSpec
+from nodeops.providers.machines import annotations
+from nodeops.providers.openshift.reading import API_GROUP
+
+SET_LABEL = f"{API_GROUP}/cluster-api-machineset"
+Path = tuple[str | int, ...]
+# Where AWS, Azure, Google Cloud, and then OpenStack or vSphere keep these.
+_TYPE: tuple[Path, ...] = (("instanceType",), ("vmSize",), ("machineType",), ("flavor",))
+_DISK: tuple[Path, ...] = (
+    ("blockDevices", 0, "ebs", "volumeSize"),
+    ("osDisk", "diskSizeGB"),
+    ("disks", 0, "sizeGb"),
+    ("diskGiB",),
+)
+
+
+def copy_of(model: Json, spec: GroupSpec) -> Json:
+    copied, notes = model["spec"], annotations.inherited(model["metadata"].get("annotations", {}))
+    template = copied["template"]
+    machine = template.setdefault("spec", {})
+    copied["replicas"] = spec.size
+    for holder, key in ((copied.setdefault("selector", {}), "matchLabels"), (template["metadata"], "labels")):
+        holder[key] = holder.get(key, {}) | {SET_LABEL: spec.name}
+    if not spec.like:  # we chose the model, so what steers pods to it or from it is not wanted
+        machine.pop("taints", None)
+        machine["metadata"], notes = {}, {}
+    on_node = machine.setdefault("metadata", {})
+    on_node["labels"] = on_node.get("labels", {}) | spec.labels
+    platform = machine.get("providerSpec", {}).get("value", {})
+    if (
+        spec.machine_type
+        and _replace(platform, _TYPE, spec.machine_type, "machine type") != spec.machine_type
+    ):
+        notes = {key: value for key, value in notes.items() if key.startswith(annotations.OPTIONS)}
+    if spec.disk_gb is not None:
+        _replace(platform, _DISK, spec.disk_gb, "disk size")
+    labels = {k: v for k, v in model["metadata"].get("labels", {}).items() if k.startswith(f"{API_GROUP}/")}
+    labels |= {SET_LABEL: spec.name} if SET_LABEL in labels else {}
+    metadata = {
+        "name": spec.name,
+        "labels": labels,
+        "annotations": notes | annotations.relabelled(notes, spec.labels),
+    }
+    return {"apiVersion": model["apiVersion"], "kind": "MachineSet", "metadata": metadata, "spec": copied}
+
+
+def _replace(platform: Json, paths: Sequence[Path], value: object, what: str) -> object:
+    """Set the first of these fields that exists, and return what it held."""
+    for *parents, last in paths:
+        with suppress(LookupError, TypeError):
+            holder: Any = platform
+            for step in parents:
+                holder = holder[step]
+            before, holder[last] = holder[last], value
+            return before
+    advice = "Leave it out, and name a MachineSet that already has it with `like`."
+    raise Refused(f"nodeops does not know where this platform keeps the {what}", advice)

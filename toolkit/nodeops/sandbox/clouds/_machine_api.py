@@ -1,0 +1,289 @@
+"""The two controllers that Cluster API and OpenShift have in common.
+
+One keeps a set's Machines at its `replicas`. The other gives each Machine a host and links it to its Node,
+and on deletion drains that Node and stops the host.
+"""
+
+import random
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
+
+from nodeops.errors import ApiError
+from nodeops.sandbox.mirror import Mirror
+from nodeops.sandbox.node import Machine
+from nodeops.sandbox.objects import PODS, Json, controller_of, dig, is_going, is_ready, owned_by, path_of
+from nodeops.sandbox.standin import StandIn
+from nodeops.sandbox.web import Rejected
+from nodeops.sandbox.world import GroupSpec, World
+
+CAPACITY = "capacity.cluster-autoscaler.kubernetes.io/"
+DRAIN_RETRY_SECONDS = 0.25
+TROUBLES = {
+    "quota": "VcpuLimitExceeded: the request would exceed your quota of vCPUs",
+    "stock-out": "InsufficientInstanceCapacity: there is no capacity for this instance type in this zone",
+    "operation-fails": "InternalError: the instance failed to launch",
+}
+
+
+def name_of(obj: Json) -> str:
+    return str(obj["metadata"]["name"])
+
+
+def annotations_of(obj: Json) -> dict[str, str]:
+    return dict(obj["metadata"].get("annotations", {}))
+
+
+def suffix() -> str:
+    return "".join(random.choices("bcdfghjklmnpqrstvwxz2456789", k=5))
+
+
+def changes(old: dict[str, str], new: dict[str, str]) -> dict[str, str | None]:
+    """The merge patch that turns one map into the other."""
+    return {key: new.get(key) for key in old.keys() | new.keys() if old.get(key) != new.get(key)}
+
+
+def shape_of(spec: GroupSpec) -> dict[str, str]:
+    """What the autoscaler must be told of an empty group, besides its CPUs and memory."""
+    told = {
+        "labels": ",".join(f"{key}={value}" for key, value in spec.labels.items()),
+        "taints": ",".join("{key}={value}:{effect}".format(**taint) for taint in spec.taints),
+        "gpu-type": "nvidia.com/gpu" if spec.gpus else "",
+        "gpu-count": str(spec.gpus or ""),
+    }
+    return {CAPACITY + key: value for key, value in told.items() if value}
+
+
+class MachineApi(StandIn):
+    """`definitions` are CustomResourceDefinitions to install in place of our own of the same names."""
+
+    api_version: str
+    namespace: str
+    delete_annotation: str
+    no_drain_annotation: str
+    finalizer: str
+    machines: Mirror
+
+    def __init__(self, world: World, definitions: Sequence[Json]) -> None:
+        super().__init__(world)
+        self.api = world.api
+        self.halted = False  # set it, and the controllers do nothing until it is unset
+        self.hosts: dict[str, Machine] = {}  # by the name of the Machine
+        self.bound_keys = [
+            f"{self.api_groups[0]}/cluster-api-autoscaler-node-group-{end}-size" for end in ("min", "max")
+        ]
+        self._definitions = {name_of(definition): definition for definition in definitions}
+        self._owned: defaultdict[str, list[Json]] = defaultdict(list)  # Machines, by their owner's UID
+        self._wake = world.engine.debounced(self._run)
+
+    @abstractmethod
+    def objects(self) -> dict[str, tuple[Mirror, Json]]:
+        """Each group's object and its collection, by the group's name."""
+
+    @abstractmethod
+    def reconcile(self) -> None:
+        """One pass of all the controllers."""
+
+    @abstractmethod
+    def new_host(self, machine: Json, seed: int) -> Machine:
+        """`seed` is its place among the starting members of its group, or -1."""
+
+    @abstractmethod
+    def rank(self, machine: Json) -> int:
+        """Of Machines too many, those of the lowest rank go."""
+
+    @abstractmethod
+    def status_of(self, host: Machine | None, linked: bool, error: str | None) -> Json: ...
+
+    @abstractmethod
+    def node_labels(self, machine: Json) -> dict[str, str]: ...
+
+    def holders(self, obj: Json) -> list[Json]:
+        """The direct owners of a group's Machines."""
+        return [obj]
+
+    def groups(self) -> list[str]:
+        return list(self.objects())
+
+    def size(self, group: str) -> int:
+        return int(dig(self.latest(group), "spec.replicas", 1))
+
+    def latest(self, group: str) -> Json:
+        """The group's object as the API server has it, which the watch may not have brought yet."""
+        return self.api.find(self.path(group)) or self.objects()[group][1]
+
+    def path(self, group: str) -> str:
+        obj = self.objects()[group][1]
+        return f"{self.collection(obj['kind'].lower() + 's')}/{name_of(obj)}"
+
+    def collection(self, plural: str, api_version: str = "") -> str:
+        return f"/apis/{api_version or self.api_version}/namespaces/{self.namespace}/{plural}"
+
+    def members(self, group: str) -> list[Machine]:
+        owned = (one for holder in self.holders(self.objects()[group][1]) for one in self.owned(holder))
+        return [host for one in owned if (host := self.hosts.get(name_of(one))) and host.state != "gone"]
+
+    def resize(self, group: str, size: int) -> None:
+        self.objects()[group][0].patch(self.objects()[group][1], {"spec": {"replicas": size}})
+
+    def remove(self, group: str, node: str) -> None:
+        if node not in (member.name for member in self.members(group)):
+            raise Rejected(404, f"node {node} is not in group {group}")
+        if machine := self.machines.items.get(f"{self.namespace}/{node}"):
+            if is_going(machine):
+                return
+            self.machines.patch(machine, {"metadata": {"annotations": {self.delete_annotation: "yes"}}})
+        self.resize(group, self.size(group) - 1)
+
+    def bounds(self, group: str) -> tuple[int, int] | None:
+        notes = annotations_of(self.latest(group))
+        low, high = (notes.get(key, "0") for key in self.bound_keys)
+        return (int(low), int(high)) if low.isdigit() and high.isdigit() and int(high) else None
+
+    def autoscaler_id(self, group: str) -> str:
+        obj = self.objects()[group][1]
+        return f"{obj['kind']}/{self.namespace}/{name_of(obj)}"
+
+    def settled(self) -> bool:
+        hosted = ((machine, self.hosts.get(name_of(machine))) for machine in self.machines)
+        return all(dig(machine, "status.nodeRef") for machine, host in hosted if not host or host.registers)
+
+    def chosen(self, *ours: Json) -> list[Json]:
+        return [self._definitions.get(name_of(definition), definition) for definition in ours]
+
+    def run(self, *mirrors: Mirror) -> None:
+        """Bring up the starting machines, and from then on follow changes to these."""
+        self._run()
+        for mirror in (*mirrors, self.machines, self.world.machines.nodes):
+            mirror.listeners.append(self._wake)
+        self._wake()
+
+    def owned(self, holder: Json) -> list[Json]:
+        return self._owned[holder["metadata"]["uid"]]
+
+    def keep_count(self, holders: Mirror, holder: Json, labels: dict[str, str]) -> None:
+        """The set controller. `labels` are put on each new Machine, besides those of the template."""
+        template, wanted = holder["spec"]["template"], dig(holder, "spec.replicas", 1)
+        counted = self.counted(self.owned(holder))
+        for _ in range(wanted - len(counted)):
+            meta = {
+                "name": f"{name_of(holder)}-{suffix()}",
+                "labels": dig(template, "metadata.labels", {}) | labels,
+                "ownerReferences": owned_by(holder, self.api_version, holder["kind"]),
+                "finalizers": [self.finalizer],
+            }
+            machine = {"apiVersion": self.api_version, "kind": "Machine", "spec": template["spec"]}
+            self.owned(holder).append(self.machines.create(machine | {"metadata": meta}))
+        if len(counted) > wanted:
+            # Not from the cache, where an annotation may arrive after the lower count that followed it.
+            listed, uid = self.api.list(self.collection("machines")), holder["metadata"]["uid"]
+            fresh = self.counted([one for one in listed if controller_of(one).get("uid") == uid])
+            random.shuffle(fresh)
+            for machine in sorted(fresh, key=self.rank)[: max(0, len(fresh) - wanted)]:
+                self.machines.delete(machine)
+        self.report(holders, holder, [name_of(machine) for machine in counted])
+
+    def counted(self, machines: list[Json]) -> list[Json]:
+        return list(machines)
+
+    def report(self, mirror: Mirror, obj: Json, members: Sequence[str]) -> None:
+        nodes = self.world.machines.nodes.items
+        ready = sum(name in nodes and is_ready(nodes[name]) for name in members)
+        counts = {"replicas": len(members), "readyReplicas": ready, "availableReplicas": ready}
+        mirror.set_status(obj, counts | {"observedGeneration": obj["metadata"]["generation"]})
+
+    def collect(self, dependents: Mirror, *owners: Mirror) -> None:
+        """Delete what has lost its owner. The real garbage collector is slow to learn of new kinds."""
+        alive = {owner["metadata"]["uid"] for mirror in owners for owner in mirror}
+        for obj in dependents:
+            owner = controller_of(obj)
+            if owner and owner["uid"] not in alive and not is_going(obj):
+                dependents.delete(obj)
+
+    def tend_machines(self) -> None:
+        seeds: defaultdict[str, int] = defaultdict(int)
+        for machine in self.machines:
+            if is_going(machine):
+                self._retire(machine)
+            elif dig(machine, "status.phase") != "Failed":
+                owner = controller_of(machine).get("uid", "")
+                self._provide(machine, seeds[owner] if self.world.machines.seeding else -1)
+                seeds[owner] += 1
+
+    def boot(self, host: Machine) -> Machine:
+        self.hosts[host.name] = self.world.machines.boot(host, self._wake)
+        return host
+
+    def stop(self, host: Machine) -> None:
+        if host.state not in ("stopping", "gone"):
+            self.world.machines.destroy(host, self._wake)
+
+    def _run(self) -> None:
+        if self.halted:
+            self.world.engine.later(DRAIN_RETRY_SECONDS, self._wake)
+            return
+        self._owned.clear()
+        for machine in self.machines:
+            self._owned[controller_of(machine).get("uid", "")].append(machine)
+        self.reconcile()
+
+    def _provide(self, machine: Json, seed: int) -> None:
+        host, error = self.hosts.get(name_of(machine)), None
+        if not host and self.trouble:
+            error = TROUBLES[self.trouble]
+            self.world.engine.later(DRAIN_RETRY_SECONDS, self._wake)
+        elif not host:
+            host = self.boot(self.new_host(machine, seed))
+        elif host.state == "gone":
+            error = "The instance no longer exists"
+        elif change := self.relabelling(host, machine):
+            self.world.machines.relabel(host, change)
+        if host and "providerID" not in machine["spec"]:
+            self.machines.patch(machine, {"spec": {"providerID": host.provider_id}})
+        # The Nodes of the starting cluster are about to be registered.
+        linked = bool(
+            host and (host.name in self.world.machines.nodes.items or (seed >= 0 and host.registers))
+        )
+        self.machines.set_status(
+            machine, self.status_of(host, linked or bool(dig(machine, "status.nodeRef")), error)
+        )
+
+    def relabelling(self, host: Machine, machine: Json) -> dict[str, str | None]:
+        return {
+            key: value for key, value in self.node_labels(machine).items() if host.labels.get(key) != value
+        }
+
+    def _retire(self, machine: Json) -> None:
+        host = self.hosts.get(name_of(machine))
+        if host and host.state != "gone":
+            self.machines.set_status(machine, {"phase": "Deleting"})
+            if self.no_drain_annotation in annotations_of(machine) or self._drained(host.name):
+                self.stop(host)
+            else:
+                self.world.engine.later(DRAIN_RETRY_SECONDS, self._wake)
+        elif self.finalizer in machine["metadata"].get("finalizers", ()):
+            if node := self.world.machines.nodes.items.get(name_of(machine)):
+                self.world.machines.nodes.delete(node)
+            self.hosts.pop(name_of(machine), None)
+            self.machines.patch(machine, {"metadata": {"finalizers": None}})
+
+    def _drained(self, name: str) -> bool:
+        nodes = self.world.machines.nodes
+        if not (node := nodes.items.get(name)):
+            return True
+        if not node["spec"].get("unschedulable"):
+            nodes.patch(node, {"spec": {"unschedulable": True}})
+        pods = [p for p in self.world.machines.pods_on(name) if controller_of(p).get("kind") != "DaemonSet"]
+        for pod in pods:
+            if not is_going(pod):
+                self._evict(pod)
+        return all(map(is_going, pods)) if not is_ready(node) else not pods
+
+    def _evict(self, pod: Json) -> None:
+        meta = {key: pod["metadata"][key] for key in ("name", "namespace")}
+        try:
+            eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": meta}
+            self.world.api.post(f"{path_of(PODS, pod)}/eviction", eviction)
+        except ApiError as error:
+            if error.status not in (404, 429):
+                raise

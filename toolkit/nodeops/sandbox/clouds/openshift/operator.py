@@ -1,0 +1,96 @@
+"""The operator: a MachineAutoscaler becomes annotations, and the ClusterAutoscaler a Deployment."""
+
+from collections.abc import Sequence
+
+from nodeops.sandbox.clouds._machine_api import annotations_of, changes, name_of
+from nodeops.sandbox.mirror import Mirror
+from nodeops.sandbox.objects import DEPLOYMENTS, Json, dig, is_going, key_of, owned_by
+from nodeops.sandbox.standin import AUTOSCALER_TUNING, StandIn
+
+NAMESPACE = "openshift-machine-api"
+SET_API = "machine.openshift.io/v1beta1"
+MACHINE_API = "autoscaling.openshift.io/v1beta1"
+CLUSTER_API = "autoscaling.openshift.io/v1"
+OWNER = "autoscaling.openshift.io/machineautoscaler"
+FINALIZER = "machinetarget.autoscaling.openshift.io"
+POD_LABELS = {"k8s-app": "cluster-autoscaler", "cluster-autoscaler": "default"}
+FLAGS = {
+    "resourceLimits.maxNodesTotal": "max-nodes-total",
+    "scaleDown.enabled": "scale-down-enabled",
+    "scaleDown.delayAfterAdd": "scale-down-delay-after-add",
+    "scaleDown.delayAfterDelete": "scale-down-delay-after-delete",
+    "scaleDown.delayAfterFailure": "scale-down-delay-after-failure",
+    "scaleDown.unneededTime": "scale-down-unneeded-time",
+    "scaleDown.utilizationThreshold": "scale-down-utilization-threshold",
+    "scaleUp.newPodScaleUpDelay": "new-pod-scale-up-delay",
+    "maxNodeProvisionTime": "max-node-provision-time",
+    "maxPodGracePeriod": "max-graceful-termination-sec",
+    "podPriorityThreshold": "expendable-pods-priority-cutoff",
+    "balanceSimilarNodeGroups": "balance-similar-node-groups",
+    "logVerbosity": "v",
+}
+
+
+class Operator:
+    def __init__(self, cloud: StandIn, sets: Mirror, bound_keys: Sequence[str]) -> None:
+        self._cloud, self._sets, self._keys = cloud, sets, (*bound_keys, OWNER)
+        mirror = cloud.world.mirror
+        self._scalers = mirror(f"/apis/{MACHINE_API}/namespaces/{NAMESPACE}/machineautoscalers")
+        self._configs = mirror(f"/apis/{CLUSTER_API}/clusterautoscalers")
+        self._deployments = mirror(DEPLOYMENTS)
+        self.watched = (self._scalers, self._configs, self._deployments)
+
+    def add_bounds(self, name: str, low: int, high: int) -> None:
+        target = {"apiVersion": SET_API, "kind": "MachineSet", "name": name}
+        spec = {"minReplicas": low, "maxReplicas": high, "scaleTargetRef": target}
+        self._scalers.create(
+            {"apiVersion": MACHINE_API, "kind": "MachineAutoscaler", "metadata": {"name": name}, "spec": spec}
+        )
+
+    def add_default(self) -> None:
+        tuning = dict(flag.removeprefix("--").split("=") for flag in AUTOSCALER_TUNING)
+        down = {
+            path.removeprefix("scaleDown."): tuning[flag] for path, flag in FLAGS.items() if flag in tuning
+        }
+        config = {"metadata": {"name": "default"}, "spec": {"scaleDown": {"enabled": True, **down}}}
+        self._configs.create({"apiVersion": CLUSTER_API, "kind": "ClusterAutoscaler", **config})
+        self._deploy()
+
+    def reconcile(self) -> None:
+        for scaler in self._scalers:
+            self._bound(scaler)
+        self._deploy()
+
+    def _bound(self, scaler: Json) -> None:
+        key, spec, going = key_of(scaler), scaler["spec"], is_going(scaler)
+        held = FINALIZER in scaler["metadata"].get("finalizers", ())
+        if not held and not going:
+            self._scalers.patch(scaler, {"metadata": {"finalizers": [FINALIZER]}})
+        target = spec["scaleTargetRef"]
+        valid = not going and (target.get("apiVersion"), target["kind"]) == (SET_API, "MachineSet")
+        bounds = dict(zip(self._keys, (str(spec["minReplicas"]), str(spec["maxReplicas"]), key), strict=True))
+        for obj in self._sets:
+            notes = {name: value for name, value in annotations_of(obj).items() if name in self._keys}
+            aimed = valid and name_of(obj) == target["name"]
+            if notes.get(OWNER, key if aimed else None) != key:
+                continue
+            if change := changes(notes, bounds if aimed else {}):
+                self._sets.patch(obj, {"metadata": {"annotations": change}})
+        if held and going:
+            self._scalers.patch(scaler, {"metadata": {"finalizers": None}})
+
+    def _deploy(self) -> None:
+        config, found = self._configs.items.get("default"), self._cloud.deployed_autoscaler()
+        if not config:
+            if found:
+                self._deployments.delete(found)
+            return
+        given = {flag: dig(config["spec"], path) for path, flag in FLAGS.items()}
+        flags = {"v": 1} | {flag: value for flag, value in given.items() if value is not None}
+        args = [*self._cloud.autoscaler_flags(), *(f"--{k}={str(v).lower()}" for k, v in flags.items())]
+        wanted = self._cloud.autoscaler_deployment(args, POD_LABELS)
+        if not found:
+            wanted["metadata"]["ownerReferences"] = owned_by(config, CLUSTER_API, "ClusterAutoscaler")
+            self._deployments.create(wanted)
+        elif self._cloud.live_flags() != args or found["spec"]["replicas"] != 1:
+            self._deployments.patch(found, {"spec": wanted["spec"]})
