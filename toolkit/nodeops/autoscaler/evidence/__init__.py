@@ -1,0 +1,1 @@
+"""Reading what the autoscaler left behind, in whatever form, into one frame of known messages."""

@@ -1,0 +1,111 @@
+"""The frame of matched messages that every reader fills, and what is known about each file."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import polars as pl
+
+from nodeops.autoscaler.evidence.clock import TIME, Options
+from nodeops.autoscaler.evidence.matching import FIELDS
+from nodeops.autoscaler.evidence.scrub import scrubbed
+from nodeops.autoscaler.evidence.table import ACTIONS
+from nodeops.model import Evidence
+
+SCHEMA = pl.Schema(
+    {
+        "name": pl.String,
+        "cause": pl.String,
+        **FIELDS,
+        "level": pl.String,
+        "event": pl.Boolean,  # an Event or its copy, which may retell a log line
+        "time": TIME,
+        "last": TIME,
+        "count": pl.Int64,
+        "file": pl.String,
+        "line": pl.Int64,
+        "order": pl.Int64,  # oldest first within the file, for rows whose times are equal or missing
+        "text": pl.String,
+    }
+)
+MOST_QUOTED = 1200  # characters of a line
+MOST_ROWS = 4000  # of one message that is no action; the first and the last half are kept
+_MOST_REPEATS = 30  # of one action in an hour, before its repeats are only counted
+
+
+@dataclass
+class Tally:
+    form: str
+    records: int = 0
+    first: datetime | None = None
+    last: datetime | None = None
+
+    def add(self, records: int, *times: datetime | None) -> None:
+        known = [time for time in (self.first, self.last, *times) if time]
+        self.records += records
+        self.first, self.last = min(known, default=None), max(known, default=None)
+
+
+@dataclass(eq=False)
+class Part:
+    """What one file held."""
+
+    file: str
+    messages: list[pl.DataFrame] = field(default_factory=list)
+    lookups: list[pl.DataFrame] = field(default_factory=list)
+    stretches: list[pl.DataFrame] = field(default_factory=list)
+    streams: dict[tuple[str, str | None], Tally] = field(default_factory=dict)  # by form and pod
+    objects: list[dict[str, object]] = field(default_factory=list)  # nodes, pods and the like
+    unread_lines: int = 0
+    unread: list[Evidence] = field(default_factory=list)
+    outside: Tally = field(default_factory=lambda: Tally(""))  # records beyond since and until
+    assumptions: list[str] = field(default_factory=list)
+    thinned: set[str] = field(default_factory=set)  # messages that had more rows than are kept
+    ours: bool = False  # something in it could only come from the autoscaler or its cluster
+
+    def tally(self, form: str, stream: str | None = None) -> Tally:
+        return self.streams.setdefault((form, stream), Tally(form))
+
+
+def within(options: Options, first: str = "time", last: str = "time") -> pl.Expr:
+    """Whether a row touches the period asked for. One without a time does."""
+    after = pl.col(last) >= options.since if options.since else pl.lit(True)
+    before = pl.col(first) <= options.until if options.until else pl.lit(True)
+    return (after & before).fill_null(True)
+
+
+def collapsed(rows: pl.DataFrame) -> pl.DataFrame:
+    """Count the repeats of a message within an hour into its first row. `key` tells messages apart."""
+    rows = rows.with_columns(hour=pl.col("time").cast(pl.Int64) // 3_600_000_000)
+    action = pl.col("name").is_in(ACTIONS)
+    repeat = pl.int_range(pl.len()).over("key", "hour").clip(upper_bound=_MOST_REPEATS)
+    rows = pl.concat(
+        [rows.filter(~action).with_columns(repeat=0), rows.filter(action).with_columns(repeat=repeat)],
+        how="vertical_relaxed",
+    )
+    counted = rows.group_by("key", "hour", "repeat").agg(
+        pl.exclude("time").first(), pl.col("time").min(), last=pl.col("time").max(), count=pl.len()
+    )
+    return counted.drop("key", "hour", "repeat")
+
+
+def thinned(messages: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+    """Bound the rows of each message. Also gives the names of those that lost any."""
+    place, total = pl.int_range(pl.len()).over("name", "cause"), pl.len().over("name", "cause")
+    kept = (place < MOST_ROWS // 2) | (total - place <= MOST_ROWS // 2) | pl.col("name").is_in(ACTIONS)
+    messages = messages.sort("time", "file", "order", nulls_last=True).with_columns(kept=kept)
+    lost = messages.filter(~pl.col("kept"))["name"].unique().sort().to_list()
+    return messages.filter("kept").drop("kept"), lost
+
+
+def safe(messages: pl.DataFrame) -> pl.DataFrame:
+    """Without secrets, and short enough to quote."""
+    clean = scrubbed(pl.col("text", "detail"))
+    cut = (
+        pl.when(pl.col("text", "detail").str.len_chars() > MOST_QUOTED)
+        .then(pl.lit("…"))
+        .otherwise(pl.lit(""))
+    )
+    names = scrubbed(pl.col("group", "node", "pod")).str.head(300)
+    return messages.with_columns(names, clean).with_columns(
+        pl.col("text", "detail").str.head(MOST_QUOTED) + cut
+    )

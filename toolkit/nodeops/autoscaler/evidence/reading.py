@@ -1,0 +1,113 @@
+"""Reading all the evidence at hand. What a file is, is told by its content and never by its name."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import chain
+
+import polars as pl
+
+from nodeops.autoscaler.evidence import documents
+from nodeops.autoscaler.evidence.clock import Options
+from nodeops.autoscaler.evidence.facts import Facts, metrics_facts, without_statuses
+from nodeops.autoscaler.evidence.frame import SCHEMA, Part, safe, thinned
+from nodeops.autoscaler.evidence.lines import read_lines
+from nodeops.autoscaler.evidence.sources import Source, Text, texts
+from nodeops.errors import InputError
+from nodeops.model import Gap
+
+_PASTED = 2 << 20  # a text up to this size may be a mix of several things, or a scrape
+
+
+@dataclass
+class Reading:
+    parts: list[Part] = field(default_factory=list)
+    skipped: list[Gap] = field(default_factory=list)
+
+    def messages(self) -> tuple[pl.DataFrame, set[str]]:
+        """The one frame of matched messages, oldest first, and the names of those that were thinned."""
+        frames = [pl.DataFrame(schema=SCHEMA), *(frame for part in self.parts for frame in part.messages)]
+        messages, lost = thinned(pl.concat(frames))
+        return safe(messages), set(lost).union(*(part.thinned for part in self.parts))
+
+
+def read(sources: Iterable[Source], options: Options, dated: datetime | None = None) -> Reading:
+    """`dated` is a time near the evidence, if one is known."""
+    reading = Reading()
+    doubtful: list[Part] = []
+    for text in chain.from_iterable(map(texts, sources)):
+        part, problem = Part(text.name), None
+        try:
+            _read_text(part, text, options, dated)
+        except InputError as error:
+            problem = error.message
+        held = any(tally.records for tally in (*part.streams.values(), part.outside))
+        matched = any(frame["cause"].count() or (frame["name"] != "error").any() for frame in part.messages)
+        crashed = any("panic" in frame["name"] for frame in part.messages)
+        if part.ours and (held or matched):
+            reading.parts.append(part)
+            dated = dated or _stated_time(part)
+        elif (held and matched) or crashed:
+            doubtful.append(part)
+        else:
+            problem = problem or "no autoscaler evidence"
+        if problem:
+            partly = part in reading.parts[-1:]
+            reading.skipped.append(
+                Gap(part.file, f"only its start was read: {problem}" if partly else problem)
+            )
+    _settle(reading, doubtful)
+    return reading
+
+
+def _settle(reading: Reading, doubtful: list[Part]) -> None:
+    """A lost lease or a panic may be any controller's. It counts unless there is a surer log beside it."""
+    surer = any(form == "log" for part in reading.parts for form, _ in part.streams)
+    for part in doubtful:
+        if surer:
+            reading.skipped.append(Gap(part.file, "nothing shows that it is the autoscaler's log"))
+        else:
+            part.assumptions.append(f"{part.file} is from the autoscaler, though nothing in it says so")
+            reading.parts.append(part)
+
+
+def _stated_time(part: Part) -> datetime | None:
+    return None if part.assumptions else next((t.last for t in part.streams.values() if t.last), None)
+
+
+def _read_text(part: Part, text: Text, options: Options, dated: datetime | None) -> None:
+    head = next(text.pieces, "")
+    if not head or head.isspace():
+        head += next(text.pieces, "")
+        if not head.strip():
+            raise InputError("empty")
+    if head.count("\0", 0, 4096) > 8:
+        raise InputError("not text")
+    rest = text.pieces
+    if documents.is_document(head):
+        head = _whole(head, rest)
+    facts = Facts(part, head)
+    if documents.is_document(head) and (parsed := documents.parse(head)) is not None:
+        search = documents.Search(facts)
+        search.visit(parsed)
+        head = search.log()
+    elif len(head) <= _PASTED:
+        head = "" if _is_scrape(head) and metrics_facts(facts, head) else without_statuses(facts, head)
+    facts.close(options)
+    step = 8 << 20
+    read_lines(part, chain((head[at : at + step] for at in range(0, len(head), step)), rest), options, dated)
+
+
+def _is_scrape(text: str) -> bool:
+    return "cluster_autoscaler_" in text and "] " not in text.replace("[ALPHA] ", "").partition("# HELP")[0]
+
+
+def _whole(head: str, rest: Iterator[str]) -> str:
+    pieces, size = [head], len(head)
+    for piece in rest:
+        pieces.append(piece)
+        if (size := size + len(piece)) > documents.LARGEST_DOCUMENT:
+            raise InputError(
+                f"a document over {documents.LARGEST_DOCUMENT >> 30} GB; export one entry a line"
+            )
+    return "".join(pieces)

@@ -1,0 +1,340 @@
+"""Every message that nodeops knows, by meaning. To teach it another wording, add a row.
+
+A row is found anywhere in a message, in any letter case, and the first row that fits wins. In a row,
+`{group}`, `{node}` and `{pod}` capture a name, `{size}`, `{before}` and `{limit}` a number, and `{detail}`
+any text. `{}` skips a word and `…` any text. Rows never name a source file, since those move between
+releases.
+"""
+
+MESSAGES: dict[str, tuple[str, ...]] = {
+    # The process
+    "version": ("Cluster Autoscaler {release}",),
+    "stopping": ("Received signal, attempting cleanup",),
+    "scan-interval": ('FLAG: --scan-interval="{detail}"',),
+    "leading": ("successfully acquired lease", "{} became leader"),
+    "standby": ("lock is held by", "attempting to acquire leader lease"),
+    "lease-lost": ("failed to renew lease", "lost master", "leaderelection lost", "leader election lost"),
+    "lease-error": ("error retrieving resource lock", "Failed to update lock", "error retrieving lease lock"),
+    "panic": ("Observed a panic{detail}", "^panic: {detail}", "^fatal error: {detail}"),
+    "frame": ("^k8s.io/autoscaler/{detail}", "^sigs.k8s.io/cluster-autoscaler/{detail}"),
+    "start-failed": (
+        "Failed to create autoscaler: {detail}",
+        "Failed to get nodes from apiserver: {detail}",
+        "failed to initialize manager: {detail}",
+        "Failed to create {} Manager: {detail}",
+        "Failed to create {} cloud provider: {detail}",
+        "Failed to generate AWS EC2 Instance Types: {detail}",
+    ),
+    "version-skew": ("failed to list {detail}: the server could not find the requested resource",),
+    # The loop
+    "loop": ("Starting main loop",),
+    "loop-trigger": ("Autoscaler loop triggered{detail}",),
+    "loop-refresh": ("refreshing node groups cache",),
+    "loop-took": ("Function main took {detail} to complete",),
+    "lookup": ("looking up node group for node ID {node}",),
+    "found": ("found node {node} belonging to",),
+    "idle": ("No unschedulable pods",),
+    "working": (
+        "Function {} took",
+        "Filtering out schedulables",
+        "Calculating unneeded nodes",
+        "Scale down status:",
+        "Starting scale down",
+        "No candidates for scale down",
+        "Upcoming {} nodes",
+    ),
+    "templates-failed": (
+        "Failed to get node infos for groups: {detail}",
+        "Failed to recompute template node infos: {detail}",
+    ),
+    "size-fix-failed": (
+        "Failed to fix node group sizes: failed to decrease {group}: {detail}",
+        "Failed to fix node group sizes: {detail}",
+    ),
+    "loop-aborted": (
+        "Failed to refresh cloud provider config: {detail}",
+        "Failed to update cluster state: {detail}",
+        "Failed to get node list: {detail}",
+        "Failed to regenerate {} cache: {detail}",
+    ),
+    "cluster-unhealthy": (
+        "Cluster is not ready for autoscaling",
+        "Cluster is unhealthy",
+        "Cluster has no ready nodes",
+        "Cluster has no nodes",
+    ),
+    "no-options-for-group": (
+        "Couldn't get autoscaling options for ng: {group}",
+        "Failed to get autoscaling options for node group {group}: Not implemented",
+    ),
+    "clean-up-skipped": ("Failed to get node group options for {group}: {detail}",),
+    # Pending pods
+    "not-triggered": (
+        "didn't trigger scale-up (it wouldn't fit if a new node is added){detail}",
+        "didn't trigger scale-up:{detail}",
+    ),
+    "no-fit": (
+        "Pod {pod} can't be scheduled on {group}, predicate {detail}",
+        "Scale-up predicate failed: {detail}",
+    ),
+    "pending": ("Pod {pod} is unschedulable",),
+    "unscheduled": ("0/{} nodes are available: {detail}",),
+    "scheduled": ("Successfully assigned {pod} to",),
+    "no-expansion": ("No expansion options",),
+    "placeholder": ("draining-node-pool",),  # older Hetzner releases add this group, whose maximum is 0
+    "group-at-max": ("Skipping node group {group} - max size reached",),
+    "resource-limit": (
+        "Skipping node group {group}; maximal limit exceeded for {detail}",
+        "Skipping node group {group}; …quota exceeded, resources: {detail}",
+    ),
+    "total-at-max": (
+        "Max total nodes in cluster reached: {limit}",
+        "Max total nodes in cluster reached",
+        "max node total count already reached",
+        "Capping size to max cluster total size ({limit})",
+    ),
+    # Scale-up
+    "plan": ("Final scale-up plan: {detail}",),
+    "triggered": ("triggered scale-up: {detail}",),
+    "requested": (
+        "setting group {group} size to {size} instead of {before}",
+        "setting group {group} size to {size}",
+    ),
+    "accepted": (
+        "Scale-up: group {group} size set to {size} instead of {before}",
+        "Scale-up: group {group} size set to {size}",
+    ),
+    "arrived": ("Scale up in group {group} finished successfully in {detail}",),
+    "backoff": (
+        "Disabling scale-up for node group {group} until {detail}",
+        "Node group {group} is not ready for scaleup - backoff{detail}",
+    ),
+    "group-unhealthy": ("Node group {group} is not ready for scaleup - unhealthy",),
+    "timed-out": (
+        "Scale-up timed out for node group {group} after {detail}",
+        "Nodes added to group {group} failed to register within {detail}",
+        "scale.up.error.waiting.for.instances.timeout",
+    ),
+    "scale-up-failed": (
+        "Scale-up failed for group {group}: {detail}",
+        "Failed adding {} nodes …to group {group} due to {detail}",
+        "Failed to update the capacity for vmss {group} with error {detail}",
+        "ASG {group} scaling failed with {detail}",
+        "Instance group {group} cannot provision any more nodes",
+        "Failed to scale up: {detail}",
+        "failed to create error: {detail}",
+        "unable to scale SKS Nodepool {}: {detail}",
+        "unable to scale Instance Pool {group}: {detail}",
+        "has lastAttemptErrors; {detail}",
+        "associated with this pod failed: {detail}",
+        "scale.up.error.{detail}",
+    ),
+    "failed-removed": ("Deleting {} from {group} node group because of create errors",),
+    "unregistered": ("{size} unregistered nodes present",),
+    "long-unregistered": (
+        "Removing {} unregistered nodes for node group {group}",
+        "Node group {group} min size reached, skipping removal of {} unregistered",
+        "Failed to remove node {node}: node group min size reached, skipping unregistered",
+        "Removing unregistered node {node}",
+        "Removed unregistered node {node}",
+        "Marking unregistered node {node} for removal",
+        "Found longUnregistered Nodes {detail}",
+        "Failed to remove unregistered nodes: {detail}",
+    ),
+    "decreased": ("Decreasing size of {group}, expected={before} current={size}",),
+    # Groups and their nodes
+    "bounds": (
+        "Updated ASG cache for {group}. min/max/current is {limit}/{}/{size}",
+        "discovered node group: {group} (min: {limit}, max: {}, replicas: {size})",
+    ),
+    "at-min": ("Skipping {node} - node group min size reached (current: {size}, min: {limit})",),
+    "no-groups": ("ASGs: []", "no node groups found"),
+    "ungrouped": (
+        "Node {node} should not be processed by cluster autoscaler",
+        "Skipping {node} - no node group config",
+    ),
+    "lookup-failed": (
+        "Failed to get nodegroup for {node}: {detail}",
+        "Failed to get node group for {node}: {detail}",
+        "Error while checking node group for {node}: {detail}",
+        "Node group not found for node {node}: {detail}",
+    ),
+    # Scale-down
+    "blocked": (
+        "node {node} cannot be removed: {detail}",
+        "no.scale.down.node.pod.{detail}",
+    ),
+    "no-room": ("node {node} is not suitable for removal: {detail}", "no.scale.down.node.no.place.to.move"),
+    "removing": (
+        "Scale-down: removing empty node {node}",
+        "Scale-down: removing node {node}, utilization: …pods to reschedule:{detail}",
+        "Scale-down: removing node {node}",
+        "marked the node as toBeDeleted",
+    ),
+    "removed": (
+        "Scale-down: empty node {node} removed",
+        "Scale-down: node {node} removed with drain",
+        "removed by cluster autoscaler",
+    ),
+    "removal-failed": (
+        'couldn\'t delete node "{node}"{detail}',
+        'couldn\'t delete empty node "{node}"{detail}',
+        "couldn't delete empty node{detail}",
+        "failed to drain and delete node: {detail}",
+        "failed to delete empty node: {detail}",
+        "failed to drain the node",
+        "Failed to scale down: {detail}",
+        "scale.down.error.{detail}",
+    ),
+    "grouped": (  # any of these shows that some group is known
+        "node group min size reached",
+        "requested is {} of allocatable",
+        "is above the scale-down utilization threshold",
+        "utilization too big",
+        "- cpu utilization",
+        "- memory utilization",
+        " is unneeded since",
+        " was unneeded for",
+        " is in nodegroup",
+        "FindForInstance: found node group",
+        "Set node group {group} size from",
+        "Registering ASG {group}",
+        "ASGs: [{group}",
+        "No pod can fit to {group}",
+        "Best option to resize: {group}",
+        "Setting asg {group} size",
+        "Regenerating MIG instances cache for",
+        "the node is marked as no scale down",
+    ),
+    # GKE's reasons, when only a piece of a visibility entry was pasted
+    "refused": ("no.scale.up.mig.{detail}",),
+    # A Terraform plan that would undo the autoscaler's work
+    "terraform-resource": ("# {group} will be updated in-place",),
+    "terraform-size": tuple(
+        f"~ {key} = {{before}} -> {{size}}"
+        for key in ("desired_size", "desired_capacity", "node_count", "target_size", "replicas", "size")
+    ),
+}
+
+# What an error says went wrong. These are looked for in FAILURES and in messages that fit no row above.
+CAUSES: dict[str, tuple[str, ...]] = {
+    "rbac-forbidden": ("is forbidden: User …cannot {}",),
+    "rate-limit": (  # before quota: Google and Azure call their rate limits quotas
+        "Quota exceeded for quota metric",
+        "rateLimitExceeded",
+        "rate_limit_exceeded",
+        "Rate Limit Exceeded",
+        "RequestLimitExceeded",
+        "Rate exceeded",
+        "ThrottlingException",
+        " is throttled",
+        "provider throttled",
+        "provider rate limited",
+        "TooManyRequests",
+        "RequestsThrottled",
+        "too many requests have been received",
+        ": too many requests",
+        "429 Too Many Requests",
+        "StatusCode=429",
+        "StatusCode: 429",
+        "status code: 429",
+        "status code 429",
+        "RESPONSE 429",
+        "HTTP 429",
+        "Error 429",
+    ),
+    "quota": (
+        "exceeding quota",
+        "exceeding approved",
+        "QuotaExceeded",
+        "QUOTA_EXCEEDED",
+        "quota.exceeded",
+        "quota exceeded",
+        "Quota {} exceeded",
+        "insufficient regional quota",
+        "resource_limit_exceeded",
+        "server limit exceeded",
+        "IP limit exceeded",
+        "core limit exceeded",
+        "VcpuLimitExceeded",
+        "InstanceLimitExceeded",
+        "MaxSpotInstanceCountExceeded",
+        "more vCPU capacity than your current vCPU limit",
+        "Your quota allows for",
+        "Usage of resource {} has been exceeded",
+    ),
+    "stock-out": (
+        "resource_unavailable",
+        "placement_error",
+        "unable to provision servers",
+        "server type {} not available in region",
+        "RESOURCE_POOL_EXHAUSTED",
+        "GCE_STOCKOUT",
+        "does not have enough resources available",
+        "out.of.resources",
+        "GCE out of resources",
+        "InsufficientInstanceCapacity",
+        "UnfulfillableCapacity",
+        "do not have sufficient {} capacity",
+        "no Spot capacity",
+        "AllocationFailed",
+        "OverconstrainedAllocationRequest",
+        "OverconstrainedZonalAllocationRequest",
+        "SkuNotAvailable",
+        "Out of host capacity",
+    ),
+    "cloud-permission-denied": (
+        "AccessDenied",
+        "WebIdentityErr",
+        "UnauthorizedOperation",
+        "is not authorized to perform",
+        "NoCredentialProviders",
+        "InvalidClientTokenId",
+        "InvalidIdentityToken",
+        "ExpiredToken",
+        "SignatureDoesNotMatch",
+        "AuthFailure",
+        "failed to refresh cached credentials",
+        "AuthorizationFailed",
+        "AADSTS",
+        "PERMISSIONS_ERROR",
+        "insufficient authentication scopes",
+        "Error 403: Required",
+        "service.account.deleted",
+        "(unauthorized",
+        "(forbidden",
+        "(token_readonly",
+        "request signature",
+    ),
+    "provider-id-mismatch": ("wrong id: expected format", "invalid provider id", "invalid providerID"),
+    "max-size": ("size increase is too large", "size increase too large"),
+    # AWS gives this code for a stock-out, a quota and a bad launch template alike.
+    "unfulfilled": ("placeholder-cannot-be-fulfilled", "cannot provision any more nodes"),
+}
+
+FAILURES = (
+    "backoff",
+    "clean-up-skipped",
+    "lease-error",
+    "long-unregistered",
+    "lookup-failed",
+    "loop-aborted",
+    "removal-failed",
+    "scale-up-failed",
+    "size-fix-failed",
+    "start-failed",
+    "templates-failed",
+)
+# Each repeat of these is a fact of its own. Repeats of any other message are counted into one row.
+ACTIONS = ("version", "plan", "requested", "accepted", "arrived", "timed-out", "removing", "removed")
+# Any Go controller or scheduler may say these, so they do not show that a file is about the autoscaler.
+GENERIC = ("error", "leading", "standby", "lease-lost", "lease-error", "panic", "version-skew", "scheduled")
+# Only the main loop says these, so the last of them dates a loop's end.
+IN_LOOP = ("idle", "working", "pending", "no-expansion", "requested", "total-at-max", "ungrouped")
+# The least --v that prints each.
+VERBOSITY = {
+    1: ("version", "idle", "pending", "plan", "no-expansion", "unregistered"),
+    2: ("no-fit", "blocked", "no-room"),
+    3: ("lookup", "found", "loop-refresh"),
+    4: ("loop", "loop-took", "group-at-max", "ungrouped", "arrived"),
+}

@@ -1,0 +1,90 @@
+"""Nodes were asked for: where are they? A backoff is only the symptom of an earlier failure."""
+
+from collections.abc import Iterator
+
+from nodeops.diagnosis.history import History, Message, brief, finding, grouped, repeats, times
+from nodeops.model import Finding, Role
+
+_REFUSALS = {
+    "quota": "The cloud refused to add nodes{to}: a quota is used up.",
+    "stock-out": "The cloud had no capacity to add nodes{to}.",
+    "rate-limit": "The cloud throttled the autoscaler's calls.",
+    "cloud-permission-denied": "The cloud rejected the autoscaler's credentials, or denied it a permission.",
+}
+_UNFULFILLED = (
+    "AWS could not launch instances{to}. It is usually out of capacity, but a quota or a bad launch template "
+    "gives the same code: the group's activity history tells which."
+)
+
+
+def _to(group: str | None) -> str:
+    return f" to {group}" if group else ""
+
+
+def _refused(history: History, group: str | None) -> bool:
+    """Whether the cloud gave a reason for not growing this group."""
+    refusals = history("scale-up-failed", "backoff", "error")
+    return any(
+        m.cause and (m.group == group or group is None) and m.cause != "rbac-forbidden" for m in refusals
+    )
+
+
+def _by_group(messages: list[Message]) -> dict[str | None, list[Message]]:
+    """Messages that name no group join the only group named, if there is just one."""
+    named = {message.group for message in messages if message.group}
+    only = next(iter(named)) if len(named) == 1 else None
+    found = grouped(messages, lambda message: message.group or only)
+    return dict(sorted(found.items(), key=lambda item: (item[0] is None, -repeats(item[1]))))
+
+
+def refusals(history: History) -> Iterator[Finding]:
+    for cause, summary in _REFUSALS.items():
+        # The API server answers 429 too, such as to an eviction that a budget forbids.
+        stated = [m for m in history.caused_by(cause) if not _from_kubernetes(m)]
+        for group, seen in _by_group(stated).items():
+            seen.sort(key=lambda message: message.name == "backoff")
+            yield finding(cause, group, summary.format(to=_to(group)), seen, basis="cloud")
+    explained = {message.group for message in history.caused_by(*_REFUSALS)}
+    for group, seen in _by_group(history.caused_by("unfulfilled")).items():
+        if group not in explained:
+            yield finding("stock-out", group, _UNFULFILLED.format(to=_to(group)), seen, basis="inferred")
+
+
+def _from_kubernetes(message: Message) -> bool:
+    signs = ("disruption budget", "the server has received", "Failed to watch", "failed to list *")
+    return message.name == "lease-error" or any(sign in message.text for sign in signs)
+
+
+def unexplained_failures(history: History) -> Iterator[Finding]:
+    for group, seen in _by_group(history("scale-up-failed")).items():
+        if not _refused(history, group):
+            error = brief(max((message.detail for message in seen), key=len))
+            summary = f"Adding nodes{_to(group)} failed {times(repeats(seen))}: {error}."
+            yield finding("scale-up-failed", group, summary, seen, basis="cloud")
+
+
+def never_registered(history: History) -> Iterator[Finding]:
+    timeouts = [m for m in history("backoff") if "timeout" in m.detail.lower() and _timeout_code(m.detail)]
+    for group, seen in _by_group([*history("timed-out", "long-unregistered"), *timeouts]).items():
+        waiting = history.around(seen[0], 900, "unregistered")[:1]
+        if waiting or any(message.name == "long-unregistered" for message in seen):
+            summary = f"Instances added{_to(group)} did not register as Nodes within the provision time."
+        else:
+            summary = f"The nodes added{_to(group)} did not arrive within the provision time."
+        # An instance that the cloud refused to make cannot register either.
+        role: Role = "symptom" if _refused(history, group) else "cause"
+        yield finding("never-registered", group, summary, [*seen, *waiting], role)
+
+
+def _timeout_code(detail: str) -> bool:
+    return "errorCode=timeout" in detail or "Other timeout" in detail or detail.startswith("timeout")
+
+
+def backoffs(history: History) -> Iterator[Finding]:
+    events = [message for message in history("not-triggered") if "in backoff" in message.detail]
+    for group, seen in _by_group([*history("backoff"), *events]).items():
+        summary = f"After a failed scale-up, the autoscaler stopped trying {group or 'a group'} for a while."
+        yield finding("backoff", group, summary, seen, "symptom")
+    for group, seen in _by_group(history("group-unhealthy")).items():
+        summary = f"The autoscaler would not grow {group}, because too many of its nodes were not ready."
+        yield finding("group-unhealthy", group, summary, seen, "symptom")

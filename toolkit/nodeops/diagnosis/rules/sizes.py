@@ -1,0 +1,109 @@
+"""Sizes that hit a cap, are put back by someone else, or swing to and fro."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from nodeops.diagnosis.history import History, Message, apart, finding, grouped, times, workload
+from nodeops.diagnosis.scale_ups import ScaleUp, scale_ups
+from nodeops.model import Finding
+
+# After any of these, asking for the same size again is natural.
+_RESETS = ("scale-up-failed", "timed-out", "backoff", "decreased", "long-unregistered", "failed-removed")
+_RESETS += ("removing", "removed", "version", "panic", "leading")
+_SCALE_DOWN_DELAY_S = 600  # by default the autoscaler removes nothing this soon after a scale-up
+
+
+def cluster_cap(history: History) -> Iterator[Finding]:
+    events = [message for message in history("not-triggered") if "max total nodes" in message.detail]
+    if seen := [*history("total-at-max"), *events]:
+        cap = next((f" of {message.limit}" for message in seen if message.limit), "")
+        summary = (
+            f"The cluster reached its cap{cap} on nodes, so no group could grow, whatever its own maximum."
+        )
+        yield finding("max-nodes-total", None, summary, seen)
+    for group, seen in grouped(history.caused_by("max-size"), lambda m: m.group).items():
+        yield finding("max-size", group, f"The provider refused to pass the maximum of {group}.", seen)
+
+
+def fights(history: History) -> Iterator[Finding]:
+    by_group: dict[str, list[ScaleUp]] = defaultdict(list)
+    for up in scale_ups(history):
+        by_group[up.group].append(up)
+    for group, ups in by_group.items():
+        run = max(_runs(history, ups), key=lambda run: sum(up.count for up in run))
+        number = sum(up.count for up in run)
+        hasty = len(run) == 2 and 0 < apart(run[0].first, run[1].first) < _SCALE_DOWN_DELAY_S
+        if (number > 2 or hasty) and not _reset(history, run[0], None if run[0].count > 1 else run[-1]):
+            summary = (
+                f"The autoscaler raised {run[0]} {times(number)}, with no error or removal in between. "
+                "Something else seems to put the size back; the log cannot name it."
+            )
+            seen = [up.first for up in run]
+            proofs = tuple(message.proof for message in seen[:3] + seen[3:][-1:])
+            yield finding("replicas-fight", group, summary, seen, basis="inferred", evidence=proofs)
+
+
+def _runs(history: History, ups: list[ScaleUp]) -> Iterator[list[ScaleUp]]:
+    run = ups[:1]
+    for up in ups[1:]:
+        previous = run[-1]
+        same = up.size is not None and up.size == previous.size and apart(previous.first, up.first) < 3600
+        if not same or _reset(history, previous, up):
+            yield run
+            run = []
+        run.append(up)
+    yield run
+
+
+def _reset(history: History, first: ScaleUp, second: ScaleUp | None) -> bool:
+    end = second.first if second else None
+    errors = (message for message in history.between(first.first, end, "error") if message.cause)
+    found = [*history.between(first.first, end, *_RESETS), *errors]
+    if first.first.event:  # Events are merged and sorted by object, so their order tells little
+        found += history.around(first.first, 0, "scale-up-failed", "timed-out", "removing", "removed")
+    return first.failed or any(message.group in (None, first.group) for message in found)
+
+
+def terraform_resets(history: History) -> Iterator[Finding]:
+    for change in history("terraform-size"):
+        above = [m for m in history("terraform-resource") if m.file == change.file and m.place < change.place]
+        resource = above[-1].group if above else None
+        if " size " in change.text and not re.search("pool|group", resource or ""):
+            continue  # a disk has a size too
+        summary = (
+            f"Terraform plans to set {resource or 'a group'} from {change.before} back to {change.size} nodes, "
+            "undoing what the autoscaler did."
+        )
+        yield finding("replicas-fight", resource, summary, [change, *above[-1:]], basis="inferred")
+
+
+def flapping(history: History) -> Iterator[Finding]:
+    rounds: dict[tuple[str, str], list[list[Message]]] = defaultdict(list)
+    for up in scale_ups(history):
+        if found := _round(history, up):
+            rounds[up.group, workload(found[1].pod)].append(found)
+    for (group, owner), found_rounds in rounds.items():
+        removals = {found[0].place for found in found_rounds}
+        # A job queue empties and refills nodes too, so removals of empty nodes need more rounds.
+        if len(removals) >= (2 if found_rounds[0][0].detail else 3):
+            summary = (
+                f"The autoscaler removed a node, {owner} went Pending, and it added a node to {group} again, "
+                f"{times(len(removals))}."
+            )
+            seen = [message for found in found_rounds for message in found]
+            proofs = tuple(message.proof for message in found_rounds[0] + found_rounds[-1])
+            yield finding("flapping", group, summary, seen, basis="inferred", evidence=proofs)
+
+
+def _round(history: History, up: ScaleUp) -> list[Message] | None:
+    """The removal and the pending pod that led to this scale-up, if a removal did."""
+    removals = [m for m in history.around(up.first, 300, "removing") if m.place < up.first.place]
+    for removal in reversed(removals[-20:]):
+        moved = {workload(pod) for pod in re.split(r"[, ]+", removal.detail) if pod}
+        if history.between(removal, up.first, "version") or (not moved and apart(removal, up.first) > 90):
+            continue
+        waiting = history.between(removal, up.first, "pending") + [m for m in up.told if m.pod]
+        if pod := next((m for m in waiting if not moved or workload(m.pod) in moved), None):
+            return [removal, pod, up.first]
+    return None
