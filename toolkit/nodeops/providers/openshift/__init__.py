@@ -28,6 +28,8 @@ def _rights() -> dict[str, tuple[Right, ...]]:
         "set_bounds": (*bounds, *SCALERS.rights("create patch", NAMESPACE), *limits),
         "pause": (*bounds, *SCALERS.rights("delete", NAMESPACE)),
         "resume": (*bounds, *SCALERS.rights("create", NAMESPACE)),
+        "install_autoscaler": LIMITS.rights("get create"),
+        "uninstall_autoscaler": LIMITS.rights("get delete", name="default"),
     }
 
 

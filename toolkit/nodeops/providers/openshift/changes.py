@@ -30,6 +30,8 @@ from nodeops.providers.openshift.reading import (
 
 BOUNDS = MachineSet.BOUNDS
 OWNER = "autoscaling.openshift.io/machineautoscaler"
+DEFAULT = "default"  # the one name that a ClusterAutoscaler may have
+DRILL = "nodeops/drill"
 _SAVED = Resource(SCALERS.api_version, SCALERS.plural, SavedScaler)
 
 
@@ -138,6 +140,35 @@ class OpenShift(Reader):
 
         return self._write(send, rights, notes)
 
+    def install_autoscaler(self, most_nodes: int | None) -> Write | None:
+        if self._kube.get(LIMITS, DEFAULT):
+            return None
+        delays = dict.fromkeys(("delayAfterAdd", "delayAfterDelete", "delayAfterFailure"), "10s")
+        spec: Json = {"scaleDown": {"enabled": True, "unneededTime": "20s", **delays}}
+        spec |= {"resourceLimits": {"maxNodesTotal": most_nodes}} if most_nodes else {}
+        metadata = {"name": DEFAULT, "labels": {DRILL: "true"}}
+        body = {
+            "apiVersion": LIMITS.api_version,
+            "kind": "ClusterAutoscaler",
+            "metadata": metadata,
+            "spec": spec,
+        }
+
+        def send() -> None:
+            self._kube.create(LIMITS, body)
+
+        # Nothing is started that we could not stop again.
+        return self._write(send, (*LIMITS.rights("create"), *LIMITS.rights("delete", name=DEFAULT)))
+
+    def uninstall_autoscaler(self) -> Write | None:
+        found = self._kube.get(LIMITS, DEFAULT)
+        if not found or DRILL not in found.metadata.labels:
+            return None
+        uid = found.metadata.uid
+        return self._write(
+            lambda: self._kube.delete(LIMITS, DEFAULT, uid=uid), LIMITS.rights("delete", name=DEFAULT)
+        )
+
     def _annotate(
         self, group: NodeGroup, now: MachineSet, bounds: Mapping[str, str], saved: Json | None = None
     ) -> Write:
@@ -165,7 +196,7 @@ class OpenShift(Reader):
 
     def _limits(self, more: int) -> list[str]:
         """What the ClusterAutoscaler means for a group that may grow by this many."""
-        found = unless((403,), lambda: [self._kube.get(LIMITS, "default")])
+        found = unless((403,), lambda: [self._kube.get(LIMITS, DEFAULT)])
         if not found:
             return []
         if not found[0]:
