@@ -1,0 +1,53 @@
+"""GKE: node pools, and the managed instance groups (MIGs) beneath them. A place is a project."""
+
+from collections.abc import Collection, Mapping
+
+from nodeops.errors import InputError
+from nodeops.kube.objects import Node
+from nodeops.kube.resources import Right
+from nodeops.model import Settings
+from nodeops.providers.base import NoCredentials, Provider, Site
+from nodeops.providers.gke import gcloud, names
+
+NAME = "gke"
+RIGHTS: Mapping[str, tuple[Right, ...]] = {"pause": ()}  # it takes no right in the cluster
+
+
+def place_of(node: Node, settings: Settings) -> str | None:
+    # Without the label it is some other kind of cluster on Compute Engine.
+    if names.POOL_LABEL in node.metadata.labels and (machine := names.machine_of(node.spec.provider_id)):
+        return settings.project or machine.project
+    return None
+
+
+def group_named_by(node: Node) -> str | None:
+    return node.metadata.labels.get(names.POOL_LABEL)
+
+
+def guess_places(site: Site) -> Collection[str]:
+    if site.settings.project:
+        return [site.settings.project]
+    if clusters := names.clusters_named(site):
+        return [clusters[0].split("/")[1]]
+    if site.nodes():  # the autoscaler of a self-managed cluster names MIGs too
+        return []
+    projects = {mig.project for mig in names.autoscaled_migs(site)}
+    return projects or ([""] if names.host_of(site.kube.address).endswith(".gke.goog") else [])
+
+
+def connect(site: Site, place: str) -> Provider:
+    config = gcloud.Config()
+    project = place or config.get("core/project")
+    if not names.PROJECT.fullmatch(project):  # it can come from a Node, and goes into a URL
+        problem = f"{project!r} is not a Google Cloud project" if project else "The GKE project is not known"
+        raise InputError(problem, "Give its ID with --project.")
+    try:
+        from nodeops.providers.gke.credentials import find_login
+
+        login = find_login(config)  # first, since the SDK is slow to import and may not be needed
+        from nodeops.providers.gke.api import Api
+        from nodeops.providers.gke.changes import Gke
+    except ImportError:
+        advice = "Install nodeops with its `gke` extra: `pip install 'nodeops[gke]'`."
+        raise NoCredentials("Google's SDK is not installed, so GKE was not asked", advice) from None
+    return Gke(site, Api(site.transport, login, config), project)

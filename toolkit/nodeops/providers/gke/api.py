@@ -1,0 +1,196 @@
+"""The calls to GKE and to Compute Engine, and the waits for their operations.
+
+Compute goes through google-auth's plain session: its own SDK is ten times the size of GKE's, and
+ignores the endpoint when it polls.
+"""
+
+import re
+from typing import Any, Generic, TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+from google.auth.transport.requests import AuthorizedSession
+from google.cloud import container_v1
+from google.protobuf.json_format import ParseError  # type: ignore[import-untyped]
+
+from nodeops.errors import ApiError, Failed, ReadFailed
+from nodeops.providers.base import OPERATION_SECONDS
+from nodeops.providers.gke.credentials import Login
+from nodeops.providers.gke.gcloud import Config
+from nodeops.providers.gke.names import Zonal
+from nodeops.text import one_line, scrub
+from nodeops.transport import Reply, Service, Transport
+
+T = TypeVar("T")
+
+PAGE = 500
+MANAGERS = "instanceGroupManagers"
+_RATE_LIMIT = re.compile(rb"Quota exceeded for quota metric .* per (minute|\d+ seconds)|[rR]ateLimitExceeded")
+_OCCUPIED = re.compile(
+    r"CLUSTER_ALREADY_HAS_OPERATION|running incompatible operation|try again once it(.?.s| is) done"
+    r"|concurrent operations quota"
+)
+
+
+class Fields(msgspec.Struct, frozen=True, rename="camel", gc=False):
+    """What we use of a Compute reply. Zeros and empty lists arrive as absent keys."""
+
+
+class Error(Fields, frozen=True):
+    code: str = ""
+    message: str = ""
+
+
+class Errors(Fields, frozen=True):
+    errors: tuple[Error, ...] = ()
+
+    def __str__(self) -> str:
+        return quoted("; ".join(f"{error.code}: {error.message}" for error in self.errors))
+
+
+class Attempt(Fields, frozen=True):
+    errors: Errors = Errors()
+
+
+class Managed(Fields, frozen=True):
+    """A member of a MIG, which may be a machine that could not be created."""
+
+    name: str = ""
+    instance: str = ""
+    instance_status: str = ""
+    current_action: str = ""
+    last_attempt: Attempt = Attempt()
+
+
+class Manager(Fields, frozen=True):
+    name: str = ""
+    base_instance_name: str = ""
+    target_size: int = 0
+    target_suspended_size: int = 0
+    target_stopped_size: int = 0
+
+    @property
+    def parked(self) -> int:
+        """Members that `target_size` leaves out."""
+        return self.target_suspended_size + self.target_stopped_size
+
+
+class Page(Fields, Generic[T], frozen=True):
+    items: tuple[T, ...] = ()
+    managed_instances: tuple[T, ...] = ()
+    next_page_token: str = ""
+
+
+class ZoneOperation(Fields, frozen=True):
+    name: str
+    status: str = ""
+    error: Errors = Errors()
+
+
+def quoted(said: str) -> str:
+    return one_line(scrub(said))[:600]
+
+
+def is_occupied(error: ApiError) -> bool:
+    """Another operation is in the way. Only the words tell this from any other 400."""
+    return error.status in (400, 429) and bool(_OCCUPIED.search(str(error.body)))
+
+
+def _is_read(method: str, url: str) -> bool:
+    return method == "GET" or (
+        method == "POST" and urlsplit(url).path.endswith(("/listManagedInstances", "/wait"))
+    )
+
+
+def _rate_limited(reply: Reply) -> bool:
+    return reply.status == 429 or (reply.status == 403 and bool(_RATE_LIMIT.search(reply.body)))
+
+
+def _malformed(service: str) -> ReadFailed:
+    return ReadFailed(f"The reply of {service} has an unexpected form", "Check gcloud's endpoint overrides.")
+
+
+class Api:
+    def __init__(self, transport: Transport, login: Login, config: Config) -> None:
+        self.clock = transport.clock
+        endpoint = {"api_endpoint": config.endpoint("container")}
+        self._root = f"{config.endpoint('compute')}/compute/v1/"
+        login.refresh(None)
+        client: Any = container_v1.ClusterManagerClient
+        self._gke = client(credentials=login, transport="rest", client_options=endpoint)
+        self._session: Any = AuthorizedSession(login)  # type: ignore[no-untyped-call]
+        advice = f"The credentials came from {login.source}. Renew them, or ask for the IAM permission named."
+        for name, session in (("GKE", self._gke.transport._session), ("Compute Engine", self._session)):
+            transport.mount(session, Service(name, advice, (str(login.token),), _is_read, _rate_limited))
+
+    def gke(self, method: str, **request: object) -> Any:
+        try:
+            return getattr(self._gke, method)(request=request, retry=None)
+        except ParseError:
+            raise _malformed("GKE") from None
+
+    def change(self, cluster: str, method: str, **request: object) -> None:
+        """Make a write to GKE, and wait for its operation."""
+        operation = self.gke(method, **request)
+        name = f"{cluster.partition('/clusters/')[0]}/operations/{operation.name}"
+
+        def ended() -> list[Any]:
+            now = self.gke("get_operation", name=name)
+            return [now] if now.status == container_v1.Operation.Status.DONE else []
+
+        what = f"GKE {operation.name}"
+        (done,) = self.clock.wait_for(ended, what, OPERATION_SECONDS)
+        if done.error.code or done.error.message:  # DONE also covers failed and cancelled
+            why = done.error.message or done.status_message or f"error {done.error.code}"
+            raise Failed(f"{what} failed: {quoted(why)}", "`nodeops groups` shows what it left behind.")
+
+    def managers(self, project: str, zone: str, prefix: str) -> dict[Zonal, Manager]:
+        path = f"projects/{project}/zones/{zone}/{MANAGERS}"
+        listed = self._pages("GET", path, Page[Manager], {"filter": f"name eq {prefix}.*"})
+        return {Zonal(project, zone, manager.name): manager for manager in listed}
+
+    def members(self, mig: Zonal) -> list[Managed] | None:
+        """None if the MIG has gone since it was listed."""
+        try:
+            return self._pages("POST", f"{mig.path(MANAGERS)}/listManagedInstances", Page[Managed], {})
+        except ApiError as error:
+            if error.status != 404:
+                raise
+        return None
+
+    def change_mig(self, mig: Zonal, verb: str, **request: object) -> None:
+        """Make a write to a MIG, and wait until Compute Engine has scheduled it."""
+        operation = self._compute("POST", f"{mig.path(MANAGERS)}/{verb}", ZoneOperation, **request)
+        path = mig._replace(name=operation.name).path("operations")
+
+        def ended() -> ZoneOperation | None:
+            try:
+                now = self._compute("POST", f"{path}/wait", ZoneOperation)
+            except ApiError as error:
+                if error.status or "timed out" not in error.message:
+                    raise
+                return None  # it may hold the call for two minutes, which is longer than we listen
+            return now if now.status == "DONE" else None
+
+        what = f"Compute Engine {operation.name} on {mig.name}"
+        if (done := self.clock.wait_for(ended, what, OPERATION_SECONDS)).error.errors:
+            raise Failed(f"{what} failed: {done.error}")
+
+    def _pages(self, method: str, path: str, kind: type[Page[T]], query: dict[str, str]) -> list[T]:
+        found: list[T] = []
+        while True:
+            page = self._compute(method, path, kind, params=query | {"maxResults": str(PAGE)})
+            found += page.items or page.managed_instances
+            if not page.next_page_token:
+                return found
+            if page.next_page_token == query.get("pageToken"):
+                raise _malformed("Compute Engine")
+            query = query | {"pageToken": page.next_page_token}
+
+    def _compute(self, method: str, path: str, kind: type[T], **request: object) -> T:
+        try:
+            return msgspec.json.decode(
+                self._session.request(method, self._root + path, **request).content, type=kind
+            )
+        except msgspec.DecodeError:
+            raise _malformed("Compute Engine") from None

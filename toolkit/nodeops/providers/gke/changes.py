@@ -1,0 +1,260 @@
+"""Changing GKE node pools.
+
+GKE's own resize takes one size for every zone, and picks who goes. So it is used only to grow evenly.
+Other sizes and all removals go to the pool's MIGs, as the autoscaler's do.
+
+Only labels have a conditional write. Every other write reads the pool one last time, and does so again
+after each wait for a busy cluster, which is why that wait is here and not in the transport.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
+from google.cloud import container_v1
+
+from nodeops.errors import ApiError, Refused
+from nodeops.kube.objects import Json
+from nodeops.model import GroupSpec, Instance, NodeGroup
+from nodeops.providers.base import Stale, Write
+from nodeops.providers.gke.api import is_occupied
+from nodeops.providers.gke.names import POOL_LABEL, Zonal
+from nodeops.providers.gke.pools import Pool, Pools, name_of
+from nodeops.providers.gke.shaping import bounded, new_pool, spread
+from nodeops.waiting import each
+
+BUSY_SECONDS = 2700.0  # operations of 35 minutes are reported
+MOST_PER_ZONE = 1000  # GKE's limit for a pool, and also the most that one call may delete
+MOST_NODES = 15_000
+LONGEST_NAME = 40
+DISK_GB = range(10, 65537)
+_UNSETTLED = ("PROVISIONING", "RECONCILING", "STOPPING")
+
+
+class Gke(Pools):
+    def resize(self, group: NodeGroup, size: int, zones: Mapping[str, int]) -> Write:
+        _require_standard(group)
+        if "upgrading" in group.ref:
+            problem = f"{group.name} is in a blue-green upgrade, with two instance groups in a zone"
+            raise Refused(problem, "Complete it or roll it back with gcloud, and then resize.")
+        if not zones:  # else it has been this large before
+            _require_room(size, len(group.zones), group.target or 0)
+        # A plan may ask about a target that its earlier steps have yet to bring about.
+        start = spread(group.zones, group.target or 0, {})
+        even = size > (group.target or 0) and len(set(spread(start, size, zones).values())) == 1
+        send = self._on_pool(group, partial(self._resize, size, zones), _same_target)
+        return Write(send, notes=() if even else (_uneven(group.name),))
+
+    def remove(self, group: NodeGroup, instances: Sequence[Instance]) -> Write:
+        _require_standard(group)
+        victims = {instance.id for instance in instances}
+
+        def send() -> (
+            None
+        ):  # it waits for no other operation, so what the caller has just checked still holds
+            pool = self._fresh(group, _same_target)
+            going = {
+                mig: [i.id for i in members if i.id in victims and i.state != "deleting"]
+                for mig, members in pool.members.items()
+            }
+            if sum(map(len, going.values())) < len(victims):
+                raise Stale(f"A node of {group.name} went meanwhile")
+            each(lambda mig: self._delete_instances(mig, going[mig]), going)
+
+        note = (
+            f"GKE cannot remove chosen nodes, so those of {group.name} are deleted from its instance groups "
+            "through Compute Engine, as the autoscaler does it."
+        )
+        return Write(send, notes=(note,))
+
+    def create(self, spec: GroupSpec, like: NodeGroup | None) -> Write:
+        cluster = self._cluster()
+        model = next((pool for pool in cluster.node_pools if like and pool.name == like.name), None)
+        if not like or model is None:
+            raise Refused("There is no pool whose service account the new one could share", "Use gcloud.")
+        _require_standard(like)
+        _check_spec(spec)
+        zones = list(model.locations if spec.like else cluster.locations)
+        _require_room(spec.size, len(zones))
+        pool = new_pool(spec, model, zones)
+        notes = [f"{spec.name} spans {', '.join(zones)}, with the service account and tags of {like.name}."]
+        notes += [_uneven(spec.name)] if spec.size % len(zones) else []
+
+        def send() -> None:
+            self._when_free(lambda: self._change("create_node_pool", parent=self._path, node_pool=pool))
+            for made in self._named(spec.name) if spec.size % len(zones) else ():
+                if (made.group.target or 0) < spec.size:
+                    self._resize(spec.size, {}, made)
+
+        return Write(send, notes=tuple(notes))
+
+    def delete(self, group: NodeGroup) -> Write:
+        return Write(
+            self._on_pool(group, lambda _: self._change("delete_node_pool", name=group.id), _same_target)
+        )
+
+    def label(self, group: NodeGroup, labels: Mapping[str, str | None]) -> Write:
+        _check_labels(labels)
+
+        def update(pool: Pool) -> None:
+            merged = {**pool.settings.config.labels, **labels}  # GKE replaces the whole map
+            whole = container_v1.NodeLabels(labels={k: v for k, v in merged.items() if v is not None})
+            self._change("update_node_pool", name=group.id, labels=whole, etag=pool.settings.etag)
+
+        return Write(self._on_pool(group, update, lambda before, now: True))
+
+    def set_bounds(self, group: NodeGroup, low: int, high: int) -> Write:
+        _check_maximum(high)
+        return Write(self._autoscale(group, bounded(_autoscaling(group), low, high, len(group.zones) or 1)))
+
+    def pause(self, group: NodeGroup) -> Write:
+        note = "Node auto-provisioning stays on, so GKE may create other pools for pods that are Pending."
+        return Write(
+            self._autoscale(group, container_v1.NodePoolAutoscaling(enabled=False)),
+            notes=(note,) if "provisions" in group.ref else (),
+            saved=msgspec.json.decode(group.ref["autoscaling"]),
+        )
+
+    def resume(self, group: NodeGroup, saved: Json) -> Write:
+        return Write(self._autoscale(group, _parse_autoscaling(msgspec.json.encode(saved))))
+
+    def _autoscale(self, group: NodeGroup, autoscaling: Any) -> Callable[[], None]:
+        return self._on_pool(
+            group,
+            lambda _: self._change("set_node_pool_autoscaling", name=group.id, autoscaling=autoscaling),
+            lambda before, now: before.ref["autoscaling"] == now.ref["autoscaling"],
+        )
+
+    def _resize(self, size: int, zones: Mapping[str, int], pool: Pool) -> None:
+        group, migs = pool.group, {mig.zone: mig for mig in pool.managers}
+        if not migs or "upgrading" in group.ref:
+            raise Stale(f"{group.name} does not have one instance group in each zone")
+        before = {zone: group.zones[zone] for zone in migs}
+        living = Counter(i.zone or "" for mig in pool.members.values() for i in mig if i.state != "deleting")
+        growing = size > sum(before.values())
+        after = spread(before, size, zones if growing else living)
+        if any(after[zone] < living[zone] for zone in migs):  # Compute Engine would pick who goes, undrained
+            raise Stale(f"{group.name} has gained instances meanwhile")
+        parked = {zone: pool.managers[mig].parked for zone, mig in migs.items()}
+        even = len(set(after.values())) == 1 and migs.keys() == set(pool.settings.locations)
+        if growing and even and not any(parked.values()):
+            self._change("set_node_pool_size", name=group.id, node_count=size // len(migs))
+        else:
+            each(
+                lambda zone: self._api.change_mig(
+                    migs[zone], "resize", params={"size": after[zone] - parked[zone]}
+                ),
+                [zone for zone in migs if after[zone] != before[zone]],
+            )
+
+    def _delete_instances(self, mig: Zonal, names: list[str]) -> None:
+        urls = [f"zones/{mig.zone}/instances/{name}" for name in names]
+        for first in range(0, len(urls), MOST_PER_ZONE):
+            # One that the autoscaler takes first is skipped, and does not lower the target twice.
+            body = {"instances": urls[first : first + MOST_PER_ZONE], "skipInstancesOnValidationError": True}
+            self._api.change_mig(mig, "deleteInstances", json=body)
+
+    def _change(self, method: str, **request: object) -> None:
+        try:
+            self._api.change(self._path, method, **request)
+        except ApiError as error:
+            if error.status == 409:  # a stale etag, or a pool that someone else has just created
+                raise Stale(error.message) from error
+            raise
+
+    def _fresh(self, group: NodeGroup, same: Callable[[NodeGroup, NodeGroup], bool]) -> Pool:
+        pools = self._named(group.name)
+        if not pools or not same(group, pools[0].group):
+            raise Stale(f"{group.name} was {'changed' if pools else 'deleted'} meanwhile")
+        return pools[0]
+
+    def _on_pool(
+        self, group: NodeGroup, write: Callable[[Pool], None], same: Callable[[NodeGroup, NodeGroup], bool]
+    ) -> Callable[[], None]:
+        """A `send` that makes `write` once the pool is at rest, provided that it is still the `same`."""
+        _require_standard(group)
+
+        def attempt() -> None:
+            pool = self._fresh(group, same)
+            if name_of(pool.settings.status) in _UNSETTLED:
+                raise _Unsettled
+            write(pool)
+
+        return partial(self._when_free, attempt)
+
+    def _when_free(self, attempt: Callable[[], None]) -> None:
+        def sent() -> bool:
+            try:
+                attempt()
+            except _Unsettled:
+                return False
+            except ApiError as error:
+                if not is_occupied(error):
+                    raise
+                return False
+            return True
+
+        what = "another GKE operation to end (`gcloud container operations list` shows it)"
+        self._api.clock.wait_for(sent, what, BUSY_SECONDS, slowest=15)
+
+
+class _Unsettled(Exception):
+    """GKE is working on the pool."""
+
+
+def _same_target(before: NodeGroup, now: NodeGroup) -> bool:
+    return before.target == now.target
+
+
+def _parse_autoscaling(text: str | bytes) -> Any:
+    return container_v1.NodePoolAutoscaling.from_json(text, ignore_unknown_fields=True)
+
+
+def _autoscaling(group: NodeGroup) -> Any:
+    return _parse_autoscaling(group.ref["autoscaling"])
+
+
+def _uneven(name: str) -> str:
+    return (
+        f"GKE's own API sets one size for all zones, so the instance groups of {name} are resized through "
+        "Compute Engine, as the autoscaler does it."
+    )
+
+
+def _require_standard(group: NodeGroup) -> None:
+    if "autopilot" in group.ref:
+        raise Refused(
+            "An Autopilot cluster is read-only: GKE manages its nodes", "Scale the workloads instead."
+        )
+
+
+def _require_room(size: int, zones: int, present: int = 0) -> None:
+    """A pool that is already past the usual limit has been given a higher one."""
+    if not zones or size > MOST_NODES or present <= MOST_PER_ZONE * zones < size:
+        problem = f"A GKE pool holds at most {MOST_PER_ZONE:,} nodes in each zone, and this one spans {zones}"
+        raise Refused(problem, "Use a second pool.")
+
+
+def _check_maximum(high: int | None) -> None:
+    if high is not None and not 1 <= high <= MOST_NODES:
+        raise Refused(f"On GKE `max` must be from 1 to {MOST_NODES:,}", "`turndown` takes a group to zero.")
+
+
+def _check_labels(labels: Mapping[str, object]) -> None:
+    if POOL_LABEL in labels:
+        raise Refused(f"GKE owns the label {POOL_LABEL}", "Choose another key.")
+
+
+def _check_spec(spec: GroupSpec) -> None:
+    if not (spec.machine_type or spec.like):
+        raise Refused(
+            "A new pool needs a machine type", "Set `machine_type`, as in e2-standard-4, or `like`."
+        )
+    if len(spec.name) > LONGEST_NAME:
+        raise Refused(f"The name of a GKE pool has at most {LONGEST_NAME} characters", "Shorten it.")
+    if spec.disk_gb is not None and spec.disk_gb not in DISK_GB:
+        raise Refused(f"A GKE node's disk has {DISK_GB[0]} to {DISK_GB[-1]:,} GB", "Change `disk_gb`.")
+    _check_maximum(spec.max)
+    _check_labels(spec.labels)

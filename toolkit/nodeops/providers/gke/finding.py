@@ -1,0 +1,92 @@
+"""Which of a project's clusters we are connected to.
+
+A name proves nothing, since a context can point anywhere. The API server's address does. In a pod or
+through a tunnel the address says nothing, and the MIGs behind the Nodes decide. With no Nodes either,
+what the autoscaler or nodeops itself has written inside the cluster does.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from nodeops.errors import ApiError, ReadFailed
+from nodeops.providers.base import Site
+from nodeops.providers.gke import names
+from nodeops.providers.gke.api import Api, Manager
+from nodeops.providers.gke.names import Zonal
+from nodeops.text import some
+from nodeops.waiting import each
+
+
+def migs_of(pool: Any) -> list[Zonal]:
+    """One in each zone, or two during a blue-green upgrade."""
+    migs = [names.mig_of(url) for url in pool.instance_group_urls]
+    if None in migs:
+        raise ReadFailed(f"Pool {pool.name} has an instance group that is not zonal", "Upgrade nodeops.")
+    return list(dict.fromkeys(filter(None, migs)))
+
+
+def _addresses(cluster: Any) -> set[str]:
+    private, plane = cluster.private_cluster_config, cluster.control_plane_endpoints_config
+    ips = (private, plane.ip_endpoints_config)
+    known = [cluster.endpoint, plane.dns_endpoint_config.endpoint]
+    known += [address for ip in ips for address in (ip.public_endpoint, ip.private_endpoint)]
+    return {names.host_of(address) for address in known if address}
+
+
+class Search:
+    def __init__(self, site: Site, api: Api, project: str) -> None:
+        self._site, self._api, self._project = site, api, project
+        self.listed: dict[str, dict[Zonal, Manager]] = {}  # by zone, so that the inventory need not ask again
+
+    def find(self) -> tuple[str, Any]:
+        """The cluster's path, and the cluster."""
+        clusters: dict[str, Any] = {}
+        for candidates in self._candidates():
+            clusters = {names.cluster_path(self._project, c.location, c.name): c for c in candidates}
+            if len(ours := self._ours(clusters)) == 1:
+                return ours[0], clusters[ours[0]]
+        where = f"project {self._project}" + (f" in {zone}" if (zone := self._site.settings.zone) else "")
+        seen = some(cluster.name for cluster in clusters.values()) or "none"
+        raise ReadFailed(
+            f"Cannot tell which GKE cluster of {where} this is (it has: {seen})",
+            "Check --project and --zone, or use a context from `gcloud container clusters get-credentials`.",
+        )
+
+    def _candidates(self) -> Iterator[list[Any]]:
+        for path in names.clusters_named(self._site):
+            if path.startswith(f"projects/{self._project}/"):
+                try:
+                    yield [self._api.gke("get_cluster", name=path)]
+                except ApiError as error:
+                    if error.status != 404:
+                        raise
+        clusters = self._api.gke("list_clusters", parent=f"projects/{self._project}/locations/-").clusters
+        zone = self._site.settings.zone
+        yield [cluster for cluster in clusters if not zone or zone in (cluster.location, *cluster.locations)]
+
+    def _ours(self, clusters: dict[str, Any]) -> list[str]:
+        address = names.host_of(self._site.kube.address)
+        ours = [path for path, cluster in clusters.items() if address in _addresses(cluster)]
+        if len(ours) == 1 or not clusters:  # private addresses can repeat, in separate networks
+            return ours
+        machines = set(filter(None, (names.machine_of(n.spec.provider_id) for n in self._site.nodes())))
+        migs = self._migs_behind(machines) if machines else names.autoscaled_migs(self._site)
+        claimed = [] if machines else names.clusters_claimed(self._site)
+        return [
+            path
+            for path, cluster in clusters.items()
+            if path in claimed or any(migs.intersection(migs_of(pool)) for pool in cluster.node_pools)
+        ]
+
+    def _migs_behind(self, machines: set[Zonal]) -> set[Zonal]:
+        """The MIGs that would give these names. Their member lists then confirm it, or the read fails."""
+        zones = sorted({m.zone for m in machines if names.PROJECT.fullmatch(m.zone)} - self.listed.keys())
+        found = each(lambda zone: self._api.managers(self._project, zone, "gk"), zones)
+        self.listed.update(zip(zones, found, strict=True))
+        stems = {(machine.zone, machine.name.rpartition("-")[0]) for machine in machines}
+        return {
+            mig
+            for managers in self.listed.values()
+            for mig, manager in managers.items()
+            if (mig.zone, manager.base_instance_name) in stems
+        }

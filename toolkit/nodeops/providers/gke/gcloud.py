@@ -1,0 +1,50 @@
+"""gcloud's properties, read as gcloud reads them but without running it, which takes a second."""
+
+import configparser
+import os
+import re
+from pathlib import Path
+
+from nodeops.errors import InputError
+from nodeops.text import decode
+
+
+def variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def read(path: Path) -> str:
+    try:
+        return decode(path.expanduser().read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}", "Check `gcloud config list`.") from None
+
+
+class Config:
+    def __init__(self) -> None:
+        usual = Path(variable("APPDATA")) if os.name == "nt" else Path.home() / ".config"
+        self.folder = Path(variable("CLOUDSDK_CONFIG") or usual / "gcloud").expanduser()
+        active = variable("CLOUDSDK_ACTIVE_CONFIG_NAME") or self._text("active_config").strip() or "default"
+        self._saved = configparser.ConfigParser(interpolation=None, strict=False)
+        name = f"configurations/config_{active}"
+        try:
+            self._saved.read_string(self._text(name), source=name)
+        except configparser.Error:
+            problem = f"{self.folder / name} is not in the form that gcloud writes"
+            raise InputError(problem, "Check it with `gcloud config list`.") from None
+
+    def get(self, name: str) -> str:
+        """A property such as `core/project`. Its CLOUDSDK_ variable beats the active configuration."""
+        section, key = name.split("/")
+        return variable(f"CLOUDSDK_{section}_{key}".upper()) or self._saved.get(section, key, fallback="")
+
+    def endpoint(self, api: str) -> str:
+        """The API's root, without the version that some overrides end in."""
+        url = self.get(f"api_endpoint_overrides/{api}") or f"https://{api}.googleapis.com"
+        if not re.fullmatch(r"https?://[\w\[][!-~]*", url):
+            advice = f"Begin gcloud's api_endpoint_overrides/{api} with https://."
+            raise InputError(f"The {api} endpoint is not a URL", advice)
+        return url.rstrip("/").removesuffix("/v1").removesuffix("/compute")
+
+    def _text(self, name: str) -> str:
+        return read(path) if (path := self.folder / name).is_file() else ""

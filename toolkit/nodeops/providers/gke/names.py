@@ -1,0 +1,66 @@
+"""The ways in which GKE's things are named. URLs are compared by their parts, never as text."""
+
+import re
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from nodeops.providers.base import Site
+
+POOL_LABEL = "cloud.google.com/gke-nodepool"
+PROJECT = re.compile(r"[a-z0-9][a-z0-9.:-]*")  # older ones begin with a domain and a colon
+
+_WORD = r"[a-z0-9-]+"
+_MIG = re.compile(rf"/projects/({PROJECT.pattern})/zones/({_WORD})/instanceGroup(?:Manager)?s/({_WORD})$")
+_CONTEXT = re.compile(rf"gke_({PROJECT.pattern})_({_WORD})_({_WORD})")
+_POOL = re.compile(rf"(projects/{PROJECT.pattern}/locations/{_WORD}/clusters/{_WORD})/nodePools/{_WORD}")
+
+
+class Zonal(NamedTuple):
+    """A MIG or a machine."""
+
+    project: str
+    zone: str
+    name: str
+
+    def path(self, collection: str) -> str:
+        return f"projects/{self.project}/zones/{self.zone}/{collection}/{self.name}"
+
+
+def machine_of(provider_id: str) -> Zonal | None:
+    parts = provider_id.split("/")
+    return Zonal(*parts[2:]) if len(parts) == 5 and provider_id.startswith("gce://") else None
+
+
+def mig_of(url: str) -> Zonal | None:
+    return Zonal(*found.groups()) if (found := _MIG.search(url)) else None
+
+
+def mig_names(mig: Zonal) -> tuple[str, ...]:
+    """As the autoscaler, GKE and the console call it."""
+    root = "https://www.googleapis.com/compute/v1/"
+    return root + mig.path("instanceGroups"), root + mig.path("instanceGroupManagers"), mig.name
+
+
+def host_of(address: str) -> str:
+    return urlsplit(address if "//" in address else f"//{address}").netloc.lower().removesuffix(":443")
+
+
+def cluster_path(project: str, location: str, name: str) -> str:
+    return f"projects/{project}/locations/{location}/clusters/{name}"
+
+
+def clusters_claimed(site: Site) -> list[str]:
+    """The clusters of the pools that nodeops has changed from inside this one."""
+    return sorted({found[1] for found in map(_POOL.fullmatch, getattr(site, "claimed", tuple)()) if found})
+
+
+def clusters_named(site: Site) -> list[str]:
+    """Where to look first. `gcloud container clusters get-credentials` names a context after its cluster."""
+    if context := _CONTEXT.fullmatch(site.kube.context or ""):
+        return [cluster_path(*context.groups())]
+    return clusters_claimed(site)
+
+
+def autoscaled_migs(site: Site) -> set[Zonal]:
+    status = site.autoscaler().status
+    return {mig for group in (status.groups if status else ()) if (mig := mig_of(group.name))}

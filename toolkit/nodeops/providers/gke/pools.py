@@ -1,0 +1,191 @@
+"""Reading GKE: the cluster, and then each zone's MIGs and each MIG's members, all at once.
+
+No GKE field holds a pool's size: `initial_node_count` is per zone and goes stale. The size is the sum
+over the pool's MIGs. The autoscaler treats each MIG as a group, so their URLs are the pool's aliases.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from os.path import commonprefix
+from typing import Any, Literal
+
+from nodeops.errors import ApiError, ReadFailed
+from nodeops.model import Instance, Inventory, NodeGroup, Taint
+from nodeops.providers.base import Site
+from nodeops.providers.gke.api import Api, Managed, Manager, quoted
+from nodeops.providers.gke.finding import Search, migs_of
+from nodeops.providers.gke.names import POOL_LABEL, Zonal, mig_names
+from nodeops.waiting import each, start
+
+AT_ONCE = 12
+_CREATING = ("CREATING", "CREATING_WITHOUT_RETRIES", "RECREATING")
+_UP = ("PROVISIONING", "STAGING", "RUNNING")  # so an earlier attempt's errors are over
+_STOPPED = ("STOPPING", "STOPPED", "SUSPENDING", "SUSPENDED", "TERMINATED")
+_EFFECTS = {"NO_SCHEDULE": "NoSchedule", "PREFER_NO_SCHEDULE": "PreferNoSchedule", "NO_EXECUTE": "NoExecute"}
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A node pool as of one read."""
+
+    settings: Any  # GKE's NodePool
+    group: NodeGroup
+    managers: dict[Zonal, Manager]
+    members: dict[Zonal, list[Instance]]
+
+
+def name_of(enum: Any) -> str:
+    """A value newer than the SDK arrives as a bare number."""
+    return str(getattr(enum, "name", enum))
+
+
+def as_json(message: Any) -> str:
+    return str(type(message).to_json(message, indent=None, sort_keys=True, use_integers_for_enums=False))
+
+
+class Pools:
+    reload_seconds = 0.0  # a load costs GKE one call of the 3,000 that it allows a minute
+
+    def __init__(self, site: Site, api: Api, project: str) -> None:
+        self._site, self._api, self._project = site, api, project
+        self._path = ""  # the cluster's, once it is found
+
+    def inventory(self) -> Inventory:
+        search = Search(self._site, self._api, self._project)
+        if self._path:
+            cluster = self._cluster()
+        else:
+            self._path, cluster = search.find()
+        read = partial(self._read, cluster, cluster.node_pools, search.listed)
+        if not cluster.autopilot.enabled:
+            return _inventory(read())
+        try:
+            pools = read()
+        except ApiError as error:
+            if error.status not in (400, 403):
+                raise
+            pools = []
+        if not pools or any(len(pool.managers) < len(migs_of(pool.settings)) for pool in pools):
+            raise ReadFailed(
+                f"{cluster.name} is an Autopilot cluster: its machines are hidden, and read-only."
+            )
+        return _inventory(pools)
+
+    def reread(self, group: NodeGroup) -> Inventory:
+        return _inventory(self._named(group.name))
+
+    def _cluster(self) -> Any:
+        return self._api.gke("get_cluster", name=self._path)
+
+    def _named(self, name: str) -> list[Pool]:
+        cluster = self._cluster()
+        return self._read(cluster, [pool for pool in cluster.node_pools if pool.name == name], {})
+
+    def _read(
+        self, cluster: Any, pools: Sequence[Any], listed: dict[str, dict[Zonal, Manager]]
+    ) -> list[Pool]:
+        migs = [mig for pool in pools for mig in migs_of(pool)]
+        zones: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for mig in migs:
+            zones[mig.project, mig.zone].append(mig.name)
+
+        def list_zone(where: tuple[str, str]) -> dict[Zonal, Manager]:
+            prefix = commonprefix(zones[where])  # noqa: RUF071 (these are names, not paths)
+            return listed.get(where[1]) or self._api.managers(*where, prefix)
+
+        listing = start(lambda: each(list_zone, zones))
+        try:
+            members = dict(zip(migs, each(self._api.members, migs, AT_ONCE), strict=True))
+        finally:
+            managers = {mig: manager for zone in listing.result() for mig, manager in zone.items()}
+        return [self._pool(cluster, pool, managers, members) for pool in pools]
+
+    def _pool(
+        self,
+        cluster: Any,
+        pool: Any,
+        managers: dict[Zonal, Manager],
+        members: dict[Zonal, list[Managed] | None],
+    ) -> Pool:
+        path = f"{self._path}/nodePools/{pool.name}"
+        migs = [mig for mig in migs_of(pool) if members[mig] is not None]
+        sized = {mig: managers[mig] for mig in migs if mig in managers}
+        zones = dict.fromkeys(pool.locations, 0)
+        for mig, manager in sized.items():
+            zones[mig.zone] = zones.get(mig.zone, 0) + manager.target_size + manager.parked
+        if name_of(pool.status) == "PROVISIONING":  # the one time when this field is the size
+            zones = {zone: max(size, pool.initial_node_count) for zone, size in zones.items()}
+        low, high = _bounds(pool.autoscaling, len(pool.locations) or len(zones))
+        traits = {
+            "autopilot": cluster.autopilot.enabled,
+            "provisions": cluster.autoscaling.enable_node_autoprovisioning,
+            "upgrading": len({mig.zone for mig in migs}) < len(migs),
+        }
+        group = NodeGroup(
+            name=pool.name,
+            id=path,
+            provider="gke",
+            target=sum(zones.values()) if len(sized) == len(migs) else None,
+            min=low,
+            max=high,
+            autoscaled=pool.autoscaling.enabled,
+            aliases=tuple(name for mig in migs_of(pool) for name in mig_names(mig)),
+            zones=zones,
+            controllers=("node auto-provisioning",) if pool.autoscaling.autoprovisioned else (),
+            problem=_problem(pool),
+            machine_type=pool.config.machine_type or None,
+            labels={**pool.config.labels, POOL_LABEL: pool.name},
+            taints=tuple(
+                Taint(t.key, _EFFECTS.get(name_of(t.effect), ""), t.value) for t in pool.config.taints
+            ),
+            ref={"autoscaling": as_json(pool.autoscaling)} | {key: "yes" for key in traits if traits[key]},
+        )
+        instances = {mig: [_instance(member, mig, path) for member in members[mig] or ()] for mig in migs}
+        return Pool(pool, group, sized, instances)
+
+
+def _inventory(pools: Sequence[Pool]) -> Inventory:
+    instances = (instance for pool in pools for members in pool.members.values() for instance in members)
+    return Inventory(tuple(pool.group for pool in pools), tuple(instances))
+
+
+def _bounds(autoscaling: Any, zones: int) -> tuple[int | None, int | None]:
+    if not autoscaling.enabled:
+        return None, None
+    if autoscaling.total_max_node_count:
+        return autoscaling.total_min_node_count, autoscaling.total_max_node_count
+    return autoscaling.min_node_count * zones, autoscaling.max_node_count * zones
+
+
+def _problem(pool: Any) -> str | None:
+    if said := "; ".join(condition.message or name_of(condition.code) for condition in pool.conditions):
+        return quoted(said)
+    status = name_of(pool.status)
+    return quoted(pool.status_message or f"its status is {status}") if "ERROR" in status else None
+
+
+def _instance(member: Managed, mig: Zonal, pool: str) -> Instance:
+    # The name is the ID: a machine has no number until it is created, and gets a new one when it is repaired.
+    name = member.name or member.instance.rpartition("/")[2]
+    state: Literal["creating", "running", "stopped", "deleting", "failed"] = "running"
+    if member.current_action in ("DELETING", "ABANDONING"):
+        state = "deleting"
+    elif member.current_action in _CREATING:
+        state = (
+            "failed"
+            if member.last_attempt.errors.errors and member.instance_status not in _UP
+            else "creating"
+        )
+    elif member.instance_status in _STOPPED:
+        state = "stopped"
+    return Instance(
+        id=name,
+        provider_id=f"gce://{mig.project}/{mig.zone}/{name}",
+        name=name,
+        group=pool,
+        state=state,
+        zone=mig.zone,
+        problem=str(member.last_attempt.errors) if state == "failed" else None,
+    )

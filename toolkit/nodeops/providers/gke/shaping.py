@@ -1,0 +1,77 @@
+"""What to ask GKE for, worked out without I/O: sizes by zone, bounds, and a new pool."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from google.cloud import container_v1
+
+from nodeops.model import GroupSpec
+
+DISK_GB = 100
+# gcloud's default: enough to pull images and to send logs and metrics, and not `cloud-platform`.
+SCOPES = tuple(
+    f"https://www.googleapis.com/auth/{scope}"
+    for scope in (
+        "devstorage.read_only",
+        "logging.write",
+        "monitoring",
+        "service.management.readonly",
+        "servicecontrol",
+        "trace.append",
+    )
+)
+
+
+def spread(sizes: Mapping[str, int], total: int, aim: Mapping[str, int]) -> dict[str, int]:
+    """Reach `total` one node at a time, each in the zone that is furthest from its `aim` (by default 0)."""
+    result = dict(sizes)
+    growing = total > sum(result.values())
+    for _ in range(abs(total - sum(result.values()))):
+        zone = (min if growing else max)(sorted(result), key=lambda zone: result[zone] - aim.get(zone, 0))
+        result[zone] += 1 if growing else -1
+    return result
+
+
+def bounded(before: Any, low: int, high: int, zones: int) -> Any:
+    """Bounds that were per zone stay so where the totals allow. The two forms exclude each other."""
+    after = container_v1.NodePoolAutoscaling(
+        enabled=True, autoprovisioned=before.autoprovisioned, location_policy=before.location_policy
+    )
+    if before.enabled and not before.total_max_node_count and low % zones == high % zones == 0:
+        after.min_node_count, after.max_node_count = low // zones, high // zones
+    else:
+        after.total_min_node_count, after.total_max_node_count = low, high
+    return after
+
+
+def new_pool(spec: GroupSpec, model: Any, zones: list[str]) -> Any:
+    """A copy of `model` if the user named it. Otherwise only what its nodes need to work in this cluster."""
+    kept = model.config
+    pool = container_v1.NodePool(name=spec.name, locations=zones, initial_node_count=spec.size // len(zones))
+    if spec.like:
+        for field in ("config", "management", "upgrade_settings", "max_pods_constraint"):
+            if field in model:
+                setattr(pool, field, getattr(model, field))
+    else:
+        pool.management = container_v1.NodeManagement(auto_repair=True, auto_upgrade=True)
+        # With an account of its own, IAM limits a node. With the default one, only the scopes do.
+        own_account = kept.service_account not in ("", "default")
+        pool.config = container_v1.NodeConfig(
+            disk_size_gb=DISK_GB,
+            service_account=kept.service_account,
+            oauth_scopes=kept.oauth_scopes if own_account else SCOPES,
+            tags=kept.tags,
+            boot_disk_kms_key=kept.boot_disk_kms_key,
+            metadata={"disable-legacy-endpoints": "true"},
+        )
+    if model.network_config.enable_private_nodes:
+        pool.network_config = container_v1.NodeNetworkConfig(enable_private_nodes=True)
+    pool.config.machine_type = spec.machine_type or kept.machine_type
+    if spec.disk_gb:
+        pool.config.disk_size_gb = spec.disk_gb
+        if "boot_disk" in pool.config:  # the newer of two fields that must agree
+            pool.config.boot_disk.size_gb = spec.disk_gb
+    pool.config.labels.update(spec.labels)
+    if spec.min is not None and spec.max is not None:
+        pool.autoscaling = bounded(container_v1.NodePoolAutoscaling(), spec.min, spec.max, len(zones))
+    return pool
