@@ -1,0 +1,45 @@
+"""Which view draws which result. Both are named as text, so that only what is shown gets imported."""
+
+import pkgutil
+
+from markupsafe import Markup
+
+from nodeops.errors import NodeopsError, Refused
+from nodeops.text import scrub
+from nodeops.views.markup import tag
+from nodeops.views.parts import View, callout
+
+VIEWS = {
+    "nodeops.cluster.Reads": "membership:cluster",
+    "nodeops.membership.records.Membership": "membership:membership",
+    "nodeops.membership.bounds.Options": "membership:options",
+    "nodeops.membership.timing.LookupTiming": "timing:timing",
+    "nodeops.operations.plan.Plan": "changes:plan",
+    "nodeops.operations.plan.Outcome": "changes:outcome",
+    "nodeops.diagnosis.report.Postmortem": "postmortem:postmortem",
+    "nodeops.model.Finding": "findings:one",
+    "polars.dataframe.frame.DataFrame": "tables:frame",
+    "builtins.Exception": "catalog:error",
+}
+
+
+def view_of(result: object) -> View:
+    """Anything without a view of its own shows as its text."""
+    for kind in type(result).__mro__:
+        if name := VIEWS.get(f"{kind.__module__}.{kind.__qualname__}"):
+            view: View = pkgutil.resolve_name(f"nodeops.views.{name}")(result)
+            return view
+    return [plain(str(result))]
+
+
+def plain(text: str) -> Markup:
+    return tag("pre", scrub(text))
+
+
+def error(problem: Exception) -> View:
+    if not isinstance(problem, NodeopsError):
+        return [callout("error", f"{type(problem).__name__}:", scrub(str(problem)))]
+    if problem.result is not None:  # the record of how far it got tells of the error too
+        return view_of(problem.result)
+    state = "refused" if isinstance(problem, Refused) else "error"
+    return [callout(state, f"{problem.message.rstrip('.')}.", problem.advice)]

@@ -1,0 +1,61 @@
+"""Views as the outputs of a notebook's cell. Importing this is cheap: drawing is imported when needed."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+from IPython.core.getipython import get_ipython
+from IPython.display import publish_display_data
+
+if TYPE_CHECKING:
+    from nodeops.views.parts import View
+
+Bundle = dict[str, Any]
+
+# Results that read well as the last line of a cell. Others' types, polars' among them, are left alone.
+_OURS = (
+    ("nodeops.model", "Record"),
+    ("nodeops.membership.records", "Membership"),
+    ("nodeops.operations.plan", "Plan"),
+)
+
+
+def kernel() -> Any:
+    """The notebook's kernel, or None in a terminal."""
+    return getattr(get_ipython(), "kernel", None)
+
+
+def register() -> None:
+    if kernel():
+        formatter = kernel().shell.display_formatter.ipython_display_formatter
+        for module, name in _OURS:
+            formatter.for_type_by_name(module, name, show)
+
+
+def show(result: object) -> None:
+    if not kernel():
+        return print(result)
+    from nodeops.text import scrub
+    from nodeops.views.catalog import view_of
+
+    return publish(view_of(result), scrub(str(result)))
+
+
+def publish(view: "View", text: str) -> None:
+    """`text` is for readers that show no HTML."""
+    for number, bundle in enumerate(bundles(view)):
+        publish_display_data(bundle | {"text/plain": "" if number else text})
+
+
+def bundles(view: "View") -> Iterator[Bundle]:
+    from nodeops.views.figures import MIME
+    from nodeops.views.markup import join
+    from nodeops.views.parts import assets, framed
+
+    first = [assets()]  # each view brings its own, since any other cell may be cleared
+    for is_figure, blocks in groupby(view, lambda block: isinstance(block, dict)):
+        if is_figure:
+            yield from ({MIME: block} for block in blocks)
+        else:
+            yield {"text/html": str(join(first, framed(blocks)))}
+            first = []

@@ -1,0 +1,81 @@
+"""Plotly figures, written as plain JSON: importing plotly's classes would cost every runbook a second.
+
+Their background is clear and their text is a grey that reads on light and dark, which the style sheet
+turns into the page's own colour.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from nodeops.text import span
+from nodeops.views.markup import literal
+from nodeops.views.parts import Figure
+
+Json = dict[str, Any]
+
+MIME = "application/vnd.plotly.v1+json"
+INK = "rgb(125, 133, 144)"  # view.css finds our text by this colour
+GRID = "rgba(128, 136, 148, 0.2)"
+CLEAR = "rgba(0, 0, 0, 0)"
+FONT = 'Inter, -apple-system, "Segoe UI", Roboto, Helvetica, Arial, sans-serif'
+CONFIG = {
+    "showSendToCloud": False,  # or each figure offers to upload itself
+    "displaylogo": False,
+    "responsive": True,
+    "typesetMath": False,
+    "modeBarButtons": [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
+}
+_HOVER_WIDTH = 110
+
+
+def figure(traces: Iterable[Json], height: int, **layout: Any) -> Figure:
+    base = {
+        "height": height,
+        "autosize": True,
+        "margin": {"l": 10, "r": 24, "t": 34, "b": 10},
+        "paper_bgcolor": CLEAR,
+        "plot_bgcolor": CLEAR,
+        "font": {"color": INK, "family": FONT, "size": 12},
+        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
+        "showlegend": True,
+        "hovermode": "closest",
+        "hoverlabel": {"bgcolor": "#22262d", "font": {"color": "#fff", "family": FONT}, "align": "left"},
+        "modebar": {"bgcolor": CLEAR, "color": INK, "activecolor": INK},
+    }
+    return {"data": list(traces), "layout": base | layout, "config": CONFIG}
+
+
+def axis(title: str = "", **options: Any) -> Json:
+    base = {"gridcolor": GRID, "linecolor": GRID, "zerolinecolor": GRID, "automargin": True}
+    return base | {"title": {"text": title, "standoff": 10, "font": {"size": 12}}} | options
+
+
+def seconds_axis(title: str, values: Sequence[float], **options: Any) -> Json:
+    """A logarithmic axis whose ticks carry their unit."""
+    low, high = math.log10(max(min(values), 1e-7)) - 0.3, math.log10(max(*values, 1e-7)) + 0.3
+    ticks = [*(10.0**power for power in range(-7, 2)), 60, 600, 3600, 36_000]
+    labels = [{60: "1 min", 3600: "1 h", 36_000: "10 h"}.get(int(tick), span(tick)) for tick in ticks]
+    scale = {"type": "log", "range": [low, high], "tickvals": ticks, "ticktext": labels}
+    return axis(f"{title} (log scale)", **scale, **options)
+
+
+def trace(kind: str, name: str, x: Iterable[object], y: Iterable[object], **options: Any) -> Json:
+    return {"type": kind, "name": literal(name), "x": list(x), "y": list(y)} | options
+
+
+def hover(labels: Iterable[Sequence[str]]) -> Json:
+    """Each point's lines of text."""
+    texts = ["<br>".join(literal(shorten(line, _HOVER_WIDTH)) for line in lines) for lines in labels]
+    return {"hovertext": texts, "hoverinfo": "text"}
+
+
+def shorten(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def level(value: float, label: str, y_axis: str = "y") -> Json:
+    """A dotted line across a panel, for the layout's `shapes`."""
+    where = {"xref": "paper", "x0": 0, "x1": 1, "yref": y_axis, "y0": value, "y1": value}
+    text = {"text": label, "textposition": "end", "yanchor": "bottom", "font": {"size": 11, "color": INK}}
+    return {"type": "line", **where, "line": {"color": INK, "width": 1, "dash": "dot"}, "label": text}

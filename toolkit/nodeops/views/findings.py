@@ -1,0 +1,72 @@
+"""Findings, ranked, each with its proof and the next step."""
+
+from collections.abc import Iterable, Sequence
+
+from markupsafe import Markup
+
+from nodeops.model import Evidence, Finding
+from nodeops.text import count
+from nodeops.views.markup import join, tag
+from nodeops.views.parts import View, badge, heading, muted, utc
+from nodeops.views.tables import searchable
+from nodeops.views.theme import tone_of
+
+CARDS = 12  # the rest go in a table
+OPEN = 3  # cards whose proof shows without a click
+_WHOSE = {"autoscaler": "the autoscaler's word", "cloud": "the cloud's word", "inferred": "our inference"}
+
+
+def one(finding: Finding) -> View:
+    return [ranked([finding])]
+
+
+def ranked(findings: Sequence[Finding]) -> Markup:
+    cards = [_card(finding, number < OPEN) for number, finding in enumerate(findings[:CARDS])]
+    rest = [
+        (f.role, f.kind, f.subject, join(f.summary, _proof(f.evidence, False)), f.next_step)
+        for f in findings[CARDS:]
+    ]
+    more = (
+        heading(count(len(rest), "more finding")),
+        searchable(("role", "kind", "subject", "what", "next"), rest),
+    )
+    return join(cards, more if rest else None)
+
+
+def quoted(evidence: Iterable[Evidence]) -> Markup:
+    lines = (
+        tag(
+            "div",
+            muted(proof.file, "" if proof.line is None else f":{proof.line}"),
+            " ",
+            tag("span", proof.text),
+        )
+        for proof in evidence
+    )
+    return tag("div.evidence", lines)
+
+
+def _card(finding: Finding, opened: bool) -> Markup:
+    seen = " to ".join(dict.fromkeys(utc(at) for at in (finding.first_seen, finding.last_seen) if at))
+    head = (
+        badge(finding.role),
+        tag("strong", finding.kind),
+        tag("code", finding.subject) if finding.subject else None,
+        tag("span.muted.end", _WHOSE[finding.basis], f" · {seen} UTC" if seen else None),
+    )
+    return tag(
+        f"article.finding.{tone_of(finding.role).name}",
+        tag("div.tools", head),
+        tag("p", finding.summary),
+        tag("p", tag("strong", "Next: "), _with_code(finding.next_step)) if finding.next_step else None,
+        _proof(finding.evidence, opened),
+    )
+
+
+def _with_code(text: str) -> Markup:
+    return join(tag("code", part) if number % 2 else part for number, part in enumerate(text.split("`")))
+
+
+def _proof(evidence: Sequence[Evidence], opened: bool) -> Markup | None:
+    label = tag("summary", f"Evidence, {count(len(evidence), 'line')}")
+    return tag("details", label, quoted(evidence), open=opened) if evidence else None

@@ -1,0 +1,189 @@
+"""Nodes: a map by group, a table that one search narrows together with the map, and one node close up."""
+
+from bisect import bisect
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+from markupsafe import Markup
+
+from nodeops.kube.fit import Layout
+from nodeops.kube.objects import TYPE_LABEL, Node, Pod
+from nodeops.kube.quantities import amounts, requests
+from nodeops.membership.records import Member, Membership
+from nodeops.model import State
+from nodeops.text import count, span
+from nodeops.views import figures
+from nodeops.views.markup import Child, join, tag
+from nodeops.views.parts import View, badge, empty, facts, heading, muted, title
+from nodeops.views.tables import Amount, finder, search_box, searchable, table
+from nodeops.views.theme import tone_of
+
+STATES: tuple[State, ...] = ("not-ready", "unregistered", "orphaned", "deleting", "cordoned", "ready")
+LOAD_STEPS = (0.25, 0.5, 0.75, 0.9)
+AGES = {
+    "under 10 min": 600,
+    "10 to 60 min": 3600,
+    "1 to 6 h": 21_600,
+    "6 to 24 h": 86_400,
+    "1 to 7 days": 604_800,
+}
+OLDEST = "over 7 days"
+
+Loads = Mapping[str, tuple[float, float]]  # by Node: the shares of its CPU and memory that pods request
+
+
+def loads_of(layout: Layout) -> Loads:
+    def shares(node: Node) -> tuple[float, float]:
+        whole, free = amounts(node.status.allocatable), layout.free(node)
+        cpu, memory = (1 - free[name] / whole[name] if whole.get(name) else 0.0 for name in ("cpu", "memory"))
+        return cpu, memory
+
+    return {node.name: shares(node) for node in layout.nodes}
+
+
+def explorer(membership: Membership, loads: Loads | None = None) -> Markup:
+    """Those in trouble come first. With `loads`, the map is coloured by them and not by state."""
+    if not membership.members:
+        return join(heading("Nodes"), empty("This cluster has no Nodes, and no instance was found."))
+    members = sorted(membership.members, key=lambda m: (STATES.index(m.state), _group_name(m), m.name))
+    states = Counter(member.state for member in members)
+    filters = [
+        tag("label.chip", tag("input", type="checkbox", value=state), badge(state), muted(number))
+        for state, number in states.items()
+    ]
+    header = ["node", "state", "group", "zone", "version", "created (UTC)", "instance"]
+    header += ["CPU requested", "memory requested"] if loads is not None else []
+    marks = [{"data_pick": member.name, "data_state": member.state} for member in members]
+    return finder(
+        heading("Nodes"),
+        tag("div.tools", search_box("Search nodes, groups, zones and IDs"), filters),
+        _map(membership, members, loads),
+        _load_key() if loads is not None else None,
+        table(header, [_row(member, loads) for member in members], marks=marks),
+    )
+
+
+def _group_name(member: Member) -> str:
+    if member.group:
+        return member.group.name
+    return "(group unknown)" if member.source == "unknown" else "(in no group)"
+
+
+def _created(member: Member) -> datetime | None:
+    return (member.node and member.node.metadata.creation_timestamp) or (
+        member.instance and member.instance.created
+    )
+
+
+def _row(member: Member, loads: Loads | None) -> list[object]:
+    node, instance = member.node, member.instance
+    name = node.name if node else muted((instance and instance.name) or "no Node")
+    version = (node and node.status.node_info.kubelet_version) or None
+    row: list[object] = [name, member.state, _group_name(member), member.zone, version, _created(member)]
+    row.append(tag("span.id", instance.id) if instance else None)
+    if loads is not None:
+        shares = loads.get(member.name)
+        row += [Amount(f"{share:.0%}", share) for share in shares] if shares else [None, None]
+    return row
+
+
+def _map(membership: Membership, members: Sequence[Member], loads: Loads | None) -> Markup:
+    names = {view.group.id: view.group.name for view in membership.groups}
+    tiles: dict[str, list[Markup]] = defaultdict(list, {group: [] for group in names})
+    for member in members:
+        tiles[member.group.id if member.group else _group_name(member)].append(_tile(member, loads))
+    boxes = (
+        tag(
+            "div.box",
+            tag("div", tag("strong", names.get(group, group)), " ", muted(len(inside))),
+            tag("div.tiles", inside or muted("empty")),
+            style=f"flex-grow:{len(inside) or 1}",
+        )
+        for group, inside in tiles.items()
+    )
+    size = "large" if len(members) <= 150 else "medium" if len(members) <= 1200 else "small"
+    return tag(f"div.map.{size}", boxes)
+
+
+def _tile(member: Member, loads: Loads | None) -> Markup:
+    tone, hint = tone_of(member.state), f"{member.name}: {member.state}"
+    kind, text = tone.name, tone.sign
+    if loads is not None and (shares := loads.get(member.name)):
+        hint += ", CPU {:.0%}, memory {:.0%}".format(*shares)
+        if member.state == "ready":
+            kind, text = f"load.load{bisect(LOAD_STEPS, max(shares))}", f"{max(shares) * 100:.0f}"
+    return tag(f"i.{kind}", text, title=hint, data_pick=member.name)
+
+
+def _load_key() -> Markup:
+    labels = [f"under {LOAD_STEPS[0]:.0%}", *(f"from {step:.0%}" for step in LOAD_STEPS)]
+    steps = (tag("span.badge", tag(f"span.sign.load.load{n}"), label) for n, label in enumerate(labels))
+    return tag("div.tools", muted("Requested CPU or memory, whichever is fuller:"), steps)
+
+
+def ages(membership: Membership) -> View:
+    """Shows at a glance whether the nodes in trouble are the new ones."""
+    now, labels, limits = membership.as_of, [*AGES, OLDEST], list(AGES.values())
+    found: dict[str, Counter[str]] = defaultdict(Counter)
+    for member in membership.members:
+        if now and (created := _created(member)):
+            found[member.state][labels[bisect(limits, (now - created).total_seconds())]] += 1
+    bars = [
+        figures.trace(
+            "bar",
+            state,
+            labels,
+            (found[state][label] for label in labels),
+            marker={"color": tone_of(state).colour},
+            text=[f"{tone_of(state).sign} {n:,}" if (n := found[state][label]) else "" for label in labels],
+            textposition="outside",
+            cliponaxis=False,
+        )
+        for state in reversed(STATES)
+        if state in found
+    ]
+    axes = {
+        "xaxis": figures.axis("age", type="category"),
+        "yaxis": figures.axis("nodes", showticklabels=False, showgrid=False),
+    }
+    return [heading("Nodes by age"), figures.figure(bars, 210, bargap=0.4, **axes)] if bars else []
+
+
+def close_up(member: Member, pods: Sequence[Pod] | None) -> Markup:
+    """`pods` is None where they could not be read."""
+    node, instance, created = member.node, member.instance, _created(member)
+    labels = node.metadata.labels if node else {}
+    taints = [
+        f"{t.key}{f'={t.value}' if t.value else ''}:{t.effect}" for t in (node.spec.taints if node else ())
+    ]
+    age = (
+        span((member.as_of - created).total_seconds())
+        if created and member.as_of and member.as_of > created
+        else None
+    )
+    about: list[tuple[str, Child]] = [
+        ("Instance", instance and f"{instance.id} ({instance.state})"),
+        ("Problem", (instance and instance.problem) or member.error),
+        ("Machine", " · ".join(filter(None, (labels.get(TYPE_LABEL), member.zone, age and f"{age} old")))),
+        ("Taints", _names(taints)),
+        ("Labels", _names([f"{key}={value}" for key, value in labels.items()])),
+    ]
+    head = title(member.name, badge(member.state), f" in {_group_name(member)}")
+    if pods is None or not node:
+        return join(head, facts(about))
+    header = ("pod", "owner", "state", "CPU requested", "memory requested")
+    listed = searchable(header, [_pod(pod) for pod in pods], "No pod runs here.")
+    return join(head, facts(about), heading(count(len(pods), "pod")), listed)
+
+
+def _names(names: Sequence[str]) -> Markup | None:
+    return tag("div.names", (tag("code", name) for name in names)) if names else None
+
+
+def _pod(pod: Pod) -> tuple[object, ...]:
+    asked, owner = requests(pod), pod.controller
+    cpu, memory = asked.get("cpu", 0), asked.get("memory", 0) / 1000 / 2**20
+    state = "deleting" if pod.metadata.deletion_timestamp else "ready" if pod.ready else "not-ready"
+    sizes = Amount(f"{cpu:,}m", cpu), Amount(f"{memory:,.0f} Mi", memory)
+    return pod.key, owner and f"{owner.kind} {owner.name}", state, *sizes

@@ -1,0 +1,87 @@
+"""The small pieces that views are made of."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from markupsafe import Markup
+
+from nodeops.model import Gap
+from nodeops.views.markup import Child, join, tag
+from nodeops.views.theme import asset, style, tone_of
+
+Figure = dict[str, Any]  # plotly's JSON
+Block = Markup | Figure
+View = list[Block]
+
+
+def framed(content: Child) -> Markup:
+    """Where our style applies. JupyterLab would typeset text between dollar signs as mathematics."""
+    return tag("div.nodeops.mathjax_ignore.tex2jax_ignore", content, data_lm_suppress_shortcuts="true")
+
+
+def assets() -> Markup:
+    return join(tag("style", Markup(style())), tag("script", Markup(asset("view.js"))))
+
+
+def sign(state: str) -> Markup:
+    tone = tone_of(state)
+    return tag(f"span.sign.{tone.name}", tone.sign, aria_hidden="true")
+
+
+def badge(state: str, label: Child = None) -> Markup:
+    return tag("span.badge", sign(state), label or state)
+
+
+def title(text: str, *aside: Child) -> Markup:
+    return tag("header", tag("h2", text), muted(*aside))
+
+
+def heading(text: str, *aside: Child) -> Markup:
+    return tag("h3", text, " ", muted(*aside))
+
+
+def muted(*content: Child) -> Markup:
+    return tag("span.muted", content)
+
+
+def callout(state: str, lead: Child, *rest: Child) -> Markup:
+    text = tag("div", tag("strong", lead), " ", rest)
+    return tag(f"div.callout.{tone_of(state).name}", sign(state), text)
+
+
+def missing(gaps: Iterable[Gap]) -> Markup:
+    return join(callout("missing", f"Missing: {gap.source}.", gap.reason) for gap in gaps)
+
+
+def notes(lines: Iterable[str]) -> Markup:
+    items = [tag("li", line) for line in lines]
+    return tag("ul.notes", items) if items else Markup()
+
+
+def empty(text: str) -> Markup:
+    return tag("p.empty", text)
+
+
+def stat(label: Child, value: Child, detail: Child = None) -> Markup:
+    parts = tag("div.muted", label), tag("div.value", "unknown" if value is None else value)
+    return tag("div.stat", parts, tag("div.muted", detail))
+
+
+def stats(*cards: Child) -> Markup:
+    return tag("div.stats", cards)
+
+
+def facts(pairs: Iterable[tuple[str, Child]]) -> Markup:
+    return tag("dl", ((tag("dt", label), tag("dd", value)) for label, value in pairs if value))
+
+
+def utc(time: datetime) -> str:
+    return f"{time.astimezone(UTC) if time.tzinfo else time:%Y-%m-%d %H:%M:%S}"
+
+
+def as_of(time: datetime | None) -> Markup:
+    """The page adds the age and keeps it running, so it stays true when the kernel has stopped."""
+    if not time:
+        return join("age unknown")
+    return tag("time", f"as of {utc(time)} UTC", datetime=time.isoformat())

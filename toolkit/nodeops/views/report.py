@@ -1,0 +1,103 @@
+"""One HTML file that needs no network, from a result or from an executed notebook.
+
+Its content security policy allows no request, and no script but the ones named here by their hash. Plotly
+is 5 MB, so it is included only where there is a figure. A notebook's code and widgets are left out.
+"""
+
+import base64
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from importlib.resources import files
+from typing import Any
+
+import msgspec
+from markupsafe import Markup
+
+from nodeops.views import figures
+from nodeops.views.catalog import plain, view_of
+from nodeops.views.markup import join, tag
+from nodeops.views.parts import Block, View, assets, callout, framed
+from nodeops.views.theme import asset, style
+
+_POLICY = (
+    "default-src 'none'; base-uri 'none'; form-action 'none'; style-src 'unsafe-inline'; img-src data: blob:"
+)
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
+
+
+def of_result(result: object, title: str = "nodeops") -> str:
+    """The page for anything that `nodeops.show` draws."""
+    return page(view_of(result), title)
+
+
+def of_notebook(notebook: Mapping[str, Any], title: str = "nodeops") -> str:
+    """The page for a notebook's prose and outputs. It takes what nbformat or `json.load` gives."""
+    return page([block for cell in notebook["cells"] for block in _cell(cell)], title)
+
+
+def page(view: View, title: str) -> str:
+    scripts = [asset("view.js")]
+    if any(isinstance(block, dict) for block in view):
+        plotly = files("plotly").joinpath("package_data", "plotly.min.js").read_text(encoding="utf-8")
+        scripts += [plotly, asset("report.js")]
+    allowed = " ".join(f"'sha256-{_digest(script)}'" for script in scripts)
+    head = (
+        tag("meta", charset="utf-8"),
+        # Plotly's WebGL traces compile code.
+        tag(
+            "meta",
+            http_equiv="Content-Security-Policy",
+            content=f"{_POLICY}; script-src {allowed} 'unsafe-eval'",
+        ),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", title),
+        tag("style", Markup(style() + asset("report.css"))),
+    )
+    body = tag("main", framed(map(_html, view))), (tag("script", Markup(script)) for script in scripts)
+    return f"<!doctype html>\n{tag('html', tag('head', head), tag('body', body), lang='en')}\n"
+
+
+def _digest(script: str) -> str:
+    return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+
+
+def _html(block: Block) -> Markup:
+    if not isinstance(block, dict):
+        return block
+    config = block.get("config", {}) | {"showSendToCloud": False}
+    return tag("div.figure", data_figure=msgspec.json.encode(block | {"config": config}).decode())
+
+
+def _cell(cell: Mapping[str, Any]) -> Iterator[Block]:
+    tags = cell.get("metadata", {}).get("tags", ())
+    if cell["cell_type"] == "markdown" and "papermill-error-cell-tag" not in tags:
+        yield _prose("".join(cell["source"]))
+    for output in cell.get("outputs", ()):
+        if output["output_type"] == "error":
+            yield callout("error", f"{output['ename']}:", plain(output["evalue"]))
+        elif output["output_type"] == "stream":
+            yield plain(_COLOUR_CODE.sub("", "".join(output["text"])))
+        else:
+            yield _richest(output["data"])
+
+
+def _richest(data: Mapping[str, Any]) -> Block:
+    if figures.MIME in data:
+        return dict(data[figures.MIME])
+    if "text/html" in data:
+        return Markup("".join(data["text/html"]).removeprefix(assets()))
+    for kind in ("image/png", "image/jpeg", "image/svg+xml"):
+        if image := "".join(data.get(kind, "")):
+            encoded = base64.b64encode(image.encode()).decode() if "svg" in kind else image
+            return tag("img", src=f"data:{kind};base64,{encoded}", alt="".join(data.get("text/plain", "")))
+    if "text/markdown" in data:
+        return _prose("".join(data["text/markdown"]))
+    text = "".join(data.get("text/plain", ""))
+    return plain(text) if text and "application/vnd.jupyter.widget-view+json" not in data else join()
+
+
+def _prose(markdown: str) -> Markup:
+    import mistune
+
+    return tag("div.prose", Markup(mistune.create_markdown(escape=True, plugins=["table"])(markdown)))

@@ -1,0 +1,51 @@
+"""One look: the colour and sign of each state, and the style sheet and script that every view shares.
+
+The colours are Okabe and Ito's, which stay apart without colour vision. They mark things and never colour
+text, which follows the page's theme. No state is told by colour alone: each also has a sign.
+"""
+
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+
+
+class Tone(NamedTuple):
+    name: str
+    colour: str
+    sign: str
+    symbol: str  # in a figure
+
+
+GOOD = Tone("good", "#009e73", "✓", "circle")
+BAD = Tone("bad", "#d55e00", "✕", "x")
+WARN = Tone("warn", "#e69f00", "?", "triangle-up")
+ODD = Tone("odd", "#cc79a7", "!", "star")
+HELD = Tone("held", "#2f8ad0", "‖", "square")
+BUSY = Tone("busy", "#2f8ad0", "▸", "diamond")
+QUIET = Tone("quiet", "#8a919c", "\N{MINUS SIGN}", "diamond")
+INFO = Tone("info", "#8a919c", "i", "diamond")
+
+_STATES = {
+    GOOD: ("ready", "done", "succeeded", "nothing-wrong", "added"),
+    BAD: ("not-ready", "failed", "cause", "cause-found", "blocked", "error"),
+    WARN: ("unregistered", "unknown", "attempted", "cannot-tell", "missing"),
+    ODD: ("orphaned", "symptom", "refused"),
+    HELD: ("cordoned", "cancelled"),
+    BUSY: ("running", "changed", "preview"),
+    QUIET: ("deleting", "pending", "skipped", "removed"),
+}
+_TONES = {state: tone for tone, states in _STATES.items() for state in states}
+
+
+def tone_of(state: str) -> Tone:
+    return _TONES.get(state, INFO)
+
+
+@cache
+def asset(name: str) -> str:
+    return files("nodeops.views").joinpath("assets", name).read_text(encoding="utf-8")
+
+
+def style() -> str:
+    tones = (f".nodeops .{tone.name} {{ --tone: {tone.colour}; }}\n" for tone in (*_STATES, INFO))
+    return "".join(tones) + asset("view.css")
