@@ -310,6 +310,15 @@ def test_a_new_pool_has_its_exact_total_and_safe_defaults(sandbox):
     assert copy["config"] == sb.cloud.pool("gpu").settings["config"] | {"diskSizeGb": 200}
 
 
+def test_an_uneven_pool_is_completed_though_the_reply_to_its_creation_was_lost(sandbox):
+    sb = sandbox("gke", bare=True)
+    sb.cloud.fail("create-node-pool", status=504, after_write=True)
+    with nodeops.connect() as cluster:
+        apply(cluster.plan.create("extra", 2, machine_type="e2-medium"))
+    assert sb.cloud.zones("extra") == [1, 1, 0]
+    assert sb.cloud.writes.count("create-node-pool") == 1
+
+
 def test_what_gke_cannot_do_is_refused_when_it_is_planned(sandbox):
     sandbox("gke", bare=True)
     provider, group = provider_and_group()

@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 from google.cloud import container_v1
 
-from nodeops.errors import ApiError, Refused
+from nodeops.errors import ApiError, OutcomeUnknown, Refused
 from nodeops.kube.objects import Json
 from nodeops.model import GroupSpec, Instance, NodeGroup
 from nodeops.providers.base import Stale, Write
@@ -80,13 +80,18 @@ class Gke(Pools):
         _require_room(spec.size, len(zones))
         pool = new_pool(spec, model, zones)
         notes = [f"{spec.name} spans {', '.join(zones)}, with the service account and tags of {like.name}."]
-        notes += [_uneven(spec.name)] if spec.size % len(zones) else []
+        uneven = spec.size % len(zones) > 0  # so it is made at the even size below, and then grown
+        notes += [_uneven(spec.name)] if uneven else []
 
         def send() -> None:
-            self._when_free(lambda: self._change("create_node_pool", parent=self._path, node_pool=pool))
-            for made in self._named(spec.name) if spec.size % len(zones) else ():
+            try:
+                self._when_free(lambda: self._change("create_node_pool", parent=self._path, node_pool=pool))
+            except OutcomeUnknown:
+                if not (uneven and self._named(spec.name)):  # the caller's read-back would leave it short
+                    raise
+            for made in self._named(spec.name) if uneven else ():
                 if (made.group.target or 0) < spec.size:
-                    self._resize(spec.size, {}, made)
+                    self._on_pool(made.group, partial(self._resize, spec.size, {}), _any_state)()
 
         return Write(send, notes=tuple(notes))
 
@@ -103,7 +108,7 @@ class Gke(Pools):
             whole = container_v1.NodeLabels(labels={k: v for k, v in merged.items() if v is not None})
             self._change("update_node_pool", name=group.id, labels=whole, etag=pool.settings.etag)
 
-        return Write(self._on_pool(group, update, lambda before, now: True))
+        return Write(self._on_pool(group, update, _any_state))
 
     def set_bounds(self, group: NodeGroup, low: int, high: int) -> Write:
         _check_maximum(high)
@@ -202,6 +207,10 @@ class Gke(Pools):
 
 class _Unsettled(Exception):
     """GKE is working on the pool."""
+
+
+def _any_state(before: NodeGroup, now: NodeGroup) -> bool:
+    return True
 
 
 def _same_target(before: NodeGroup, now: NodeGroup) -> bool:
