@@ -1,0 +1,356 @@
+"""The `nodeops` command. Each command imports what it needs when it runs, so that `--help` is instant."""
+
+import functools
+import gc
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import msgspec
+import typer
+from typer import Argument, Option
+
+import nodeops
+from nodeops.errors import InputError, NodeopsError
+from nodeops.model import Finding, Settings
+from nodeops.runner.terminal import result, say, silence_libraries
+
+if TYPE_CHECKING:
+    from nodeops.cluster import Cluster
+    from nodeops.membership.records import GroupView, Member, Membership, Row
+    from nodeops.saved import SavedCluster
+
+app = typer.Typer(
+    help=f"{nodeops.__doc__.splitlines()[0]}\n\nIn an incident, begin with `nodeops why`. To look around"
+    " without a cluster, try `nodeops demo` or `nodeops sandbox`.",
+    epilog="Exit codes: 0 done or previewed, 1 failed (something may have changed), 2 bad usage or input,"
+    " 3 refused (nothing changed), 4 the health runbook found a fault.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+SETTINGS = {
+    "context": "The kubeconfig context. Default: the current one.",
+    "kubeconfig": "The kubeconfig file. Default: $KUBECONFIG, then ~/.kube/config.",
+    "zone": "The cloud zone, if the Nodes do not say.",
+    "project": "The Google Cloud project, if the Nodes do not say.",
+    "management_context": "The context of the cluster that holds the Cluster API objects.",
+    "group_label": "The Node label that names a group, where no provider does.",
+}
+Format = Annotated[Literal["table", "json", "csv"], Option("--output", "-o", help="The form of the result.")]
+Saved = Annotated[
+    Path | None, Option("--from", help="Read a capture, or a folder of kubectl dumps, and not a cluster.")
+]
+Pairs = Annotated[
+    list[tuple[str, str]] | None,
+    Option("--parameter", "-p", metavar="NAME VALUE", help="Set a parameter. Lists are comma-separated."),
+]
+
+
+def main() -> None:
+    silence_libraries()
+    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="nodeops")
+    except NodeopsError as error:
+        say(f"Error: {error}")
+        sys.exit(error.exit_code)
+    except OSError as error:  # such as a full disk under a redirect
+        say(f"Error: {error}")
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def connecting(command: Callable[..., None]) -> Callable[..., None]:
+    """Offer each option of `connect` as a flag, and pass them on together as `settings`."""
+
+    @functools.wraps(command)
+    def with_flags(**given: Any) -> None:
+        command(settings=Settings(**{name: given.pop(name) or None for name in SETTINGS}), **given)
+
+    flags = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[str | None, Option(help=text, metavar=name.split("_")[-1].upper())],
+        )
+        for name, text in SETTINGS.items()
+    ]
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
+    with_flags.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {p.name: p.annotation for p in (*own, *flags)}
+    return with_flags
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        result(f"nodeops {version('nodeops')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+@connecting
+def groups(settings: Settings, output: Format = "table", saved: Saved = None) -> None:
+    """List the node groups, with their sizes and bounds."""
+    from nodeops.membership.records import GROUP_COLUMNS
+
+    _list(_open(settings, saved), GROUP_COLUMNS, lambda found: found.groups, output)
+
+
+@app.command()
+@connecting
+def nodes(settings: Settings, output: Format = "table", saved: Saved = None) -> None:
+    """List each Node and instance, with its group and state."""
+    from nodeops.membership.records import NODE_COLUMNS
+
+    _list(_open(settings, saved), NODE_COLUMNS, lambda found: found.members, output)
+
+
+@app.command()
+@connecting
+def why(
+    settings: Settings,
+    name: Annotated[str | None, Argument(help="A pod (namespace/name), a node or a group.")] = None,
+    output: Format = "table",
+    saved: Saved = None,
+) -> None:
+    """Rank all that is wrong now, or explain one pod, node or group."""
+    answer = _open(settings, saved).why(name)
+    if output != "csv":
+        return _print(answer, output)
+    for gap in answer.missing:
+        say(f"Missing: {gap}")
+    columns = [name for name in Finding.__struct_fields__ if name != "evidence"]
+    return _print_csv(columns, [tuple(getattr(found, name) for name in columns) for found in answer.findings])
+
+
+@app.command()
+@connecting
+def capture(
+    settings: Settings,
+    file: Annotated[Path, Argument(help="The zip to write.")],
+    output: Annotated[
+        Literal["table", "json"], Option("--output", "-o", help="The summary's form.")
+    ] = "table",
+) -> None:
+    """Save the cluster's state as evidence, without secrets."""
+    _print(_open(settings, None).capture(file), output)
+
+
+@app.command()
+def diff(
+    before: Annotated[Path, Argument(help="The earlier capture, or folder of kubectl dumps.")],
+    after: Annotated[Path, Argument(help="The later one.")],
+    output: Annotated[
+        Literal["table", "json"], Option("--output", "-o", help="The result's form.")
+    ] = "table",
+) -> None:
+    """Show what changed between two captures."""
+    _print(nodeops.load(before).diff(nodeops.load(after)), output)
+
+
+@app.command()
+def postmortem(
+    paths: Annotated[list[str], Argument(help="Logs, events, captures or folders; - is standard input.")],
+    since: Annotated[str | None, Option(metavar="TIME", help="An ISO time, or an age such as 2h.")] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="The same, for the end.")] = None,
+    year: Annotated[int | None, Option(help="The year of log lines that give none.")] = None,
+    zone: Annotated[
+        str | None, Option(help="Their time zone: Europe/Zurich or +02:00. Default: UTC.")
+    ] = None,
+    redact: Annotated[bool, Option("--redact", help="Replace names and IDs, for sharing.")] = False,
+    output: Annotated[
+        Literal["text", "json", "markdown", "html"], Option("--output", "-o", help="The report's form.")
+    ] = "text",
+) -> None:
+    """Find the cause in the autoscaler's logs and events."""
+    report = nodeops.postmortem(*paths, since=since, until=until, year=year, zone=zone, redact=redact)
+    if output == "markdown":
+        from nodeops.diagnosis.markdown import markdown
+
+        result(markdown(report).rstrip("\n"))
+    elif output == "html":
+        from nodeops.views.report import of_result
+
+        result(of_result(report, "Postmortem"))
+    else:
+        _print(report, output)
+
+
+@app.command()
+@connecting
+def run(
+    settings: Settings,
+    runbook: Annotated[str | None, Argument(help="A bundled name, or a notebook's path.")] = None,
+    parameters: Pairs = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The record's folder. Default: a new one in ./nodeops-runs.")
+    ] = None,
+    output: Annotated[
+        Literal["text", "json"], Option("--output", "-o", help="Print the result as text, or result.json.")
+    ] = "text",
+    describe: Annotated[bool, Option("--describe", help="Explain its parameters, and run nothing.")] = False,
+) -> None:
+    """Run a runbook and keep its record, or list the runbooks.
+
+    A change is only previewed until `confirm` is the cluster's name:
+
+    \b
+      nodeops run scale -p group workers -p size 5
+      nodeops run scale -p group workers -p size 5 -p confirm prod
+    """
+    from nodeops.runner import catalog
+
+    if not runbook and (parameters or out):
+        raise InputError("Name the runbook to run", "`nodeops run` alone lists them.")
+    if not runbook or describe:
+        return result(catalog.find(runbook) if runbook else catalog.listing())
+    notebook = catalog.find(runbook)
+    flags = [(name, value) for name, value in msgspec.structs.asdict(settings).items() if value]
+    from nodeops.runner import running
+
+    raise typer.Exit(running.run(notebook, [*flags, *(parameters or ())], out, output == "json"))
+
+
+@app.command()
+@connecting
+def manifests(
+    settings: Settings,
+    runbook: Annotated[str, Argument(help="A bundled runbook's name.")],
+    parameters: Pairs = None,
+    schedule: Annotated[str | None, Option(metavar="CRON", help="Make a CronJob: '0 20 * * 1-5'.")] = None,
+    time_zone: Annotated[str | None, Option(help="The schedule's time zone. Default: UTC.")] = None,
+    image: Annotated[str | None, Option(help="Your build of the Dockerfile.")] = None,
+    secret: Annotated[str | None, Option(help="The Secret that holds the cloud's credentials.")] = None,
+    namespace: Annotated[str, Option("--namespace", "-n", help="Where it runs.")] = "kube-system",
+    name: Annotated[str | None, Option(help="The objects' name. Default: nodeops-RUNBOOK.")] = None,
+    provider: Annotated[str | None, Option(help="Whose rights to grant. Default: detected.")] = None,
+    autoscaler: Annotated[
+        str | None, Option(metavar="NS/NAME", help="The Deployment that pausing stops. Default: detected.")
+    ] = None,
+) -> None:
+    """Print a Job or CronJob for a runbook, with its least rights.
+
+    Give `confirm` as you would to `run`. It is written as the name that a pod knows the cluster by.
+    """
+    from nodeops.runner.manifests import Wanted, render
+
+    wanted = Wanted(namespace, name, image, secret, schedule, time_zone, provider, autoscaler)
+    result(render(runbook, parameters or (), wanted, settings))
+
+
+@app.command(context_settings={"ignore_unknown_options": True}, options_metavar="")
+def lab(
+    arguments: Annotated[list[str] | None, Argument(metavar="[DIR] [OPTIONS]", hidden=True)] = None,
+) -> None:
+    """Open JupyterLab on your own copy of the notebooks.
+
+    They are kept in DIR, by default ./nodeops-notebooks, and never overwritten. Options, such as
+    --no-browser and --port 8890, go to JupyterLab.
+    """
+    from nodeops.runner.lab import lab
+
+    lab(arguments or [])
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def sandbox(
+    command: Annotated[list[str] | None, Argument(metavar="[-- COMMAND]", help="Default: a shell.")] = None,
+    provider: Annotated[str, Option(help="exoscale, gke, hetzner, clusterapi or openshift.")] = "exoscale",
+    nodes: Annotated[int, Option(help="How many Nodes it has.")] = 12,
+    latency: Annotated[float, Option(metavar="SECONDS", help="How long each cloud call takes.")] = 0.0,
+    real: Annotated[bool, Option("--real", help="Use a real control plane, installed on first use.")] = False,
+    autoscaler: Annotated[
+        str | None, Option(metavar="PATH", help="A cluster-autoscaler binary to run, or `on` or `off`.")
+    ] = None,
+) -> None:
+    """Run a command, or a shell, against a throwaway cluster."""
+    from nodeops.sandbox import Sandbox
+
+    with Sandbox(provider, nodes, latency, real, autoscaler=autoscaler) as box:
+        if not command:
+            say(f"This shell sees only a throwaway {provider} cluster, whose context is `sandbox`.")
+            say("Try `nodeops groups`, `nodeops why` or `nodeops run`. `exit` deletes the cluster.")
+        code = box.run(command or ())
+    raise typer.Exit(code)
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(metavar="DIR", help="Where the report goes.")] = Path("nodeops-demo"),
+) -> None:
+    """Show the main job on a sandbox, from start to finish."""
+    from nodeops.runner.demo import demo
+
+    raise typer.Exit(demo(out))
+
+
+def _open(settings: Settings, saved: Path | None) -> "Cluster | SavedCluster":
+    gc.disable()  # one read makes many objects and no garbage, and then the process ends
+    if not saved:
+        from nodeops.cluster import Cluster
+
+        return Cluster(settings, watch=False)
+    if settings != Settings(group_label=settings.group_label):
+        raise InputError("--from reads a file, so the options that pick a cluster do not apply", "Drop one.")
+    return nodeops.load(saved, group_label=settings.group_label)
+
+
+def _list(
+    cluster: "Cluster | SavedCluster",
+    columns: dict[str, type],
+    pick: "Callable[[Membership], Sequence[GroupView | Member]]",
+    output: str,
+) -> None:
+    """Print what could be read. Having no credentials is normal, but a cloud that fails us is not."""
+    from nodeops.kube.client import SERVICE
+    from nodeops.ledger import metered
+    from nodeops.membership.records import plain
+
+    with metered() as meter:
+        membership = cluster.membership()
+    rows = [item.row() for item in pick(membership)]
+    if output == "json":
+        _print_json([dict(zip(columns, row, strict=True)) for row in rows])
+    elif output == "csv":
+        _print_csv(list(columns), rows)
+    else:
+        result(plain(columns, rows))
+    for gap in membership.gaps:
+        say(f"Missing: {gap}")
+    if any(cloud.error for cloud in membership.clouds) and any(c.service != SERVICE for c in meter.calls):
+        raise typer.Exit(1)
+
+
+def _print(record: Any, output: str) -> None:
+    if output == "json":
+        return _print_json(record.to_json())
+    return result(record)
+
+
+def _print_json(data: object) -> None:
+    result(msgspec.json.format(msgspec.json.encode(data)).decode())
+
+
+def _print_csv(columns: Sequence[str], rows: "Sequence[Row]") -> None:
+    from nodeops.views.export import to_csv
+
+    result(to_csv(columns, rows).removesuffix("\n"))

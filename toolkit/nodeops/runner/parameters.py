@@ -1,0 +1,171 @@
+"""A runbook's parameters: declared by its parameters cell, and converted by their declared types.
+
+papermill guesses types, so that `false` is true and `1.30` is 1.3, and it only warns of a misspelt
+name. Here every value is converted from its text, whether it came from a shell or through papermill.
+"""
+
+import ast
+import io
+import math
+import tokenize
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from nodeops.errors import InputError
+from nodeops.text import some, suggest
+
+_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def _whole(text: str) -> int:
+    """Not `+2`, which reads as two more."""
+    if not text.removeprefix("-").isdecimal():
+        raise ValueError(text)
+    return int(text)
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(text)
+    return number
+
+
+# How each type is read, and what it is called.
+_SCALARS: dict[str, tuple[Callable[[str], object], str]] = {
+    "str": (str, "text"),
+    "int": (_whole, "whole number"),
+    "float": (_finite, "number"),
+    "bool": (lambda text: _TRUTHS[text.lower()], "true or false"),
+}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    types: tuple[str, ...]  # the members of its union, as written
+    default: object
+    help: str
+
+    @property
+    def required(self) -> bool:
+        return self.help.startswith("Required")
+
+    @property
+    def kind(self) -> str:
+        """Its type in words."""
+        if self._has("dict"):
+            return "key=value list"
+        return _SCALARS[self._scalar][1] + (" list" if self._has("list") else "")
+
+    def convert(self, value: Any) -> Any:
+        """From text, or from whatever papermill has made of it. Converting twice changes nothing."""
+        if value is None or value == "":
+            takes_text = value == "" and "str" in self.types
+            return "" if takes_text else self.default
+        if self._has("dict"):
+            return value if isinstance(value, dict) else self._labels(self._items(value))
+        if not self._has("list"):
+            return self._one(value)
+        values = [self._one(item) for item in self._items(value)]
+        return values[0] if len(values) == 1 and self._scalar in self.types else values
+
+    def _has(self, container: str) -> bool:
+        return any(kind.startswith(container) for kind in self.types)
+
+    @property
+    def _scalar(self) -> str:
+        names = (kind.removeprefix("list[").removesuffix("]") for kind in self.types)
+        return next((name for name in names if name in _SCALARS), "str")
+
+    def _items(self, value: object) -> list[Any]:
+        if isinstance(value, str):
+            return [item.strip() for item in value.split(",") if item.strip()]
+        return list(value) if isinstance(value, list | tuple) else [value]
+
+    def _one(self, value: object) -> object:
+        read, kind = _SCALARS[self._scalar]
+        if read is str and not isinstance(value, str | int):
+            advice = f"papermill's -p guesses types: pass it with `-r {self.name} VALUE`."
+            raise InputError(f"`{self.name}` must be text, and arrived as {value!r}", advice)
+        try:
+            return read(str(value).strip())
+        except (ValueError, KeyError):
+            wanted = kind if self._scalar == "bool" else f"a {kind}"
+            raise InputError(f"`{self.name}` must be {wanted}, not {value!r}") from None
+
+    def _labels(self, items: Iterable[object]) -> dict[str, str | None]:
+        labels: dict[str, str | None] = {}
+        for item in map(str, items):
+            key, equals, value = (part.strip() for part in item.partition("="))
+            if not equals and not key.endswith("-"):
+                advice = "Write key=value to set one, and key- to delete it, with commas between."
+                raise InputError(f"`{self.name}` holds {item!r}, which has no value", advice)
+            key = key if equals else key[:-1]
+            if key in labels:
+                raise InputError(f"`{self.name}` names {key} twice")
+            labels[key] = value if equals else None
+        return labels
+
+
+def declared(source: str) -> dict[str, Parameter]:
+    """Each `name: type = default  # help` of a cell. With no annotation, the default gives the type."""
+    statements = ast.parse(source).body
+    tokens = tokenize.generate_tokens(io.StringIO(source).readline)
+    comments = {
+        token.start[0]: token.string[1:].strip() for token in tokens if token.type == tokenize.COMMENT
+    }
+    found = {}
+    for statement in statements:
+        match statement:
+            case ast.AnnAssign(target=ast.Name(id=name), annotation=annotation, value=value):
+                default, types = _literal(value), _union(annotation)
+            case ast.Assign(targets=[ast.Name(id=name)], value=value):
+                default = _literal(value)
+                types = (_type_of(default),)
+            case _:
+                continue
+        found[name] = Parameter(name, types, default, comments.get(statement.lineno, ""))
+    return found
+
+
+def checked(
+    runbook: str, parameters: Mapping[str, Parameter], given: Iterable[tuple[str, object]]
+) -> dict[str, Any]:
+    """The given values, converted. Nothing unknown, repeated or missing gets past."""
+    values: dict[str, Any] = {}
+    for written, value in given:
+        name = written.replace("-", "_")
+        if name not in parameters:
+            advice = f"{suggest(name, parameters)}It takes: {some(parameters, 30) or 'none'}."
+            raise InputError(f"{runbook} has no parameter {written!r}", advice)
+        if name in values:
+            raise InputError(f"`{name}` is given twice", "Give it once; lists are comma-separated.")
+        values[name] = parameters[name].convert(value)
+    for name, parameter in parameters.items():
+        if parameter.required and values.get(name, parameter.default) in (None, "", [], {}):
+            what = parameter.help.removeprefix("Required").lstrip(".: ")
+            raise InputError(f"{runbook} needs `-p {name} VALUE`", what)
+    return values
+
+
+def _literal(node: ast.expr | None) -> object:
+    try:
+        return node and ast.literal_eval(node)
+    except ValueError:  # it is worked out when the cell runs
+        return None
+
+
+def _union(annotation: ast.expr) -> tuple[str, ...]:
+    match annotation:
+        case ast.BinOp(left=left, right=right):
+            return _union(left) + _union(right)
+        case ast.Subscript(value=ast.Name(id="Optional"), slice=inner):
+            return _union(inner)
+    return (ast.unparse(annotation).lower(),)
+
+
+def _type_of(default: object) -> str:
+    if isinstance(default, list | tuple):
+        return f"list[{_type_of(default[0]) if default else 'str'}]"
+    return type(default).__name__

@@ -1,0 +1,105 @@
+"""What a run leaves behind: a folder with `result.json`, the executed notebook and its report."""
+
+import itertools
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from nodeops.errors import Cancelled, InputError, NodeopsError, OutcomeUnknown, Refused
+
+FORMAT = 1
+RESULT, NOTEBOOK, REPORT = "result.json", "executed.ipynb", "report.html"
+RUNS = Path("nodeops-runs")
+
+
+class FaultFound(NodeopsError):
+    """The health runbook did its work, and the cluster is not well."""
+
+    exit_code = 4
+
+
+_OUTCOMES = {
+    InputError: "invalid",
+    Refused: "refused",
+    OutcomeUnknown: "unknown",
+    Cancelled: "cancelled",
+    FaultFound: "fault",
+}
+
+
+def ending(error: NodeopsError) -> dict[str, Any]:
+    """The record's fields for a run that ends with this error."""
+    outcome = next((word for kind, word in _OUTCOMES.items() if isinstance(error, kind)), "failed")
+    outcome = getattr(error.result, "outcome", outcome)  # a change's own record knows best
+    return {"outcome": outcome, "exit_code": error.exit_code, "error": str(error)}
+
+
+def now() -> str:
+    return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def stamp() -> str:
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}"
+
+
+class RunRecord:
+    """Saved as it changes, so a run that is killed leaves the outcome `unfinished` and its steps so far."""
+
+    def __init__(self, runbook: str, parameters: Mapping[str, object], out: Path | None) -> None:
+        """Fails if the folder cannot be written, which is before anything has changed."""
+        self.fields: dict[str, Any] = {
+            "format": FORMAT,
+            "runbook": runbook,
+            "parameters": parameters,
+            "outcome": "unfinished",
+            "exit_code": None,
+            "error": None,
+            "started": now(),
+            "finished": None,
+            "steps": [],
+            "result": None,
+        }
+        try:
+            self.folder = _cleared(out) if out else _fresh(RUNS, runbook)
+            self.save()
+        except OSError as error:
+            problem = f"Cannot keep the record in {out or RUNS}: {error.strerror}"
+            raise InputError(problem, "Nothing was run. Name another folder with --out.") from None
+
+    def update(self, fields: Mapping[str, Any]) -> None:
+        result = {**(self.fields["result"] or {}), **fields.get("result", {})}
+        self.fields |= {**fields, "result": result or None}
+        with suppress(OSError):  # a full disk must not stop a change half-way; the last save tells of it
+            self.save()
+
+    def save(self) -> None:
+        draft = self.folder / f".{RESULT}"
+        draft.write_text(f"{self}\n", encoding="utf-8")
+        draft.replace(self.folder / RESULT)
+
+    def __str__(self) -> str:
+        return json.dumps(self.fields, indent=2)
+
+
+def _fresh(parent: Path, label: str) -> Path:
+    parent.mkdir(parents=True, exist_ok=True)
+    name = f"{stamp()}-{label}"
+    for attempt in itertools.count(1):
+        folder = parent / (name if attempt == 1 else f"{name}-{attempt}")
+        with suppress(FileExistsError):
+            folder.mkdir()
+            break
+    return folder
+
+
+def _cleared(folder: Path) -> Path:
+    """An earlier run's record is moved into a subfolder, never overwritten."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if earlier := [folder / name for name in (RESULT, NOTEBOOK, REPORT) if (folder / name).exists()]:
+        aside = _fresh(folder, "earlier")
+        for path in earlier:
+            path.rename(aside / path.name)
+    return folder
