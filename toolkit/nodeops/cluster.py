@@ -1,5 +1,6 @@
 """The object that notebooks hold. It only joins up the layers below, and imports each when first used."""
 
+import os
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -22,6 +23,9 @@ from nodeops.transport import Transport
 if TYPE_CHECKING:
     import polars as pl
 
+    from nodeops.capture.records import Captured
+    from nodeops.capture.snapshot import Snapshot
+    from nodeops.diagnosis.live.answer import Why
     from nodeops.membership.timing import LookupTiming, OnProgress
     from nodeops.operations.planner import Planner
 
@@ -48,6 +52,10 @@ class Reads(ABC):
     def membership(self) -> Membership:
         """Groups and their members as one record, with its age and the sources that are missing."""
 
+    @abstractmethod
+    def snapshot(self) -> "Snapshot":
+        """Everything at one moment: also pods, budgets, volumes, events and the autoscaler's logs."""
+
     def groups(self) -> "pl.DataFrame":
         return frame(GROUP_COLUMNS, [view.row() for view in self.membership().groups])
 
@@ -64,6 +72,28 @@ class Reads(ABC):
         membership = self.membership()
         return options_of(membership.group(group).group, membership.autoscaler)
 
+    def why(self, name: str | None = None) -> "Why":
+        """All that is wrong, ranked. With a name, an explanation of that pod, node or group."""
+        from nodeops.diagnosis.live.why import why
+
+        return why(self.snapshot(), name)
+
+    def capture(self, path: str | os.PathLike[str]) -> "Captured":
+        """Save a snapshot, with no secrets, as one zip for `nodeops.load` and `postmortem`."""
+        from nodeops.capture.archive import save, target
+
+        file = target(path)
+        return save(self.snapshot(), file)
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of any connection."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
 
 class Cluster(Reads):
     def __init__(self, settings: Settings, transport: Transport | None = None, watch: bool = True) -> None:
@@ -75,6 +105,11 @@ class Cluster(Reads):
 
     def membership(self) -> Membership:
         return self.resolver.membership()
+
+    def snapshot(self) -> "Snapshot":
+        from nodeops.capture.reading import read_snapshot
+
+        return read_snapshot(self.resolver)
 
     def group_of(self, node: str) -> NodeGroup | None:
         return self.resolver.group_of(node)
@@ -109,12 +144,6 @@ class Cluster(Reads):
         """Stop following the cluster."""
         self._finalizer()
         self.kube.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         return f"Cluster {self.kube.context or '(in-cluster)'} at {self.kube.address}"

@@ -47,7 +47,7 @@ class Pending(Record, frozen=True, kw_only=True):
     reason: str
 
     def row(self) -> tuple[str, int, str | None, str]:
-        return self.owner, self.pods, self.since and f"{self.since:%m-%d %H:%M:%S}", self.reason
+        return self.owner, self.pods, f"{self.since:%m-%d %H:%M:%S}" if self.since else None, self.reason
 
 
 class Why(Record, frozen=True, kw_only=True):

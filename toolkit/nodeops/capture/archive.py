@@ -1,0 +1,157 @@
+"""The capture format: one zip of kubectl-shaped lists, the autoscaler's logs, and a manifest for the rest.
+
+Being kubectl-shaped, a capture is read by the same code as any dump, by `postmortem` too, and by `jq`.
+"""
+
+import os
+import tempfile
+import zipfile
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+
+from nodeops.autoscaler.reading import Autoscaler
+from nodeops.autoscaler.status import GroupStatus, Status
+from nodeops.capture.records import Captured
+from nodeops.capture.snapshot import Snapshot
+from nodeops.errors import InputError
+from nodeops.kube.objects import Json, Meta, Object
+from nodeops.membership.records import CloudRead
+from nodeops.model import Gap, Settings
+
+VERSION = 1
+KIND = "NodeopsCapture"
+MANIFEST = "capture.json"
+LOGS = "logs/"
+
+
+class Stamp(Object, frozen=True):
+    """The part of the manifest that every version has."""
+
+    format_version: int = 0
+
+
+class Manifest(Stamp, frozen=True):
+    """Its name is the cluster's."""
+
+    kind: str = ""
+    as_of: datetime | None = None
+    settings: Settings = Settings()
+    clouds: tuple[CloudRead, ...] = ()
+    autoscaler: Autoscaler = Autoscaler()
+    unread: tuple[Gap, ...] = ()
+
+
+def target(path: str | os.PathLike[str]) -> Path:
+    """Where a capture would go. Checked before the cluster is read, so that a typo costs no wait."""
+    file = Path(path).expanduser()
+    try:
+        if file.is_dir():
+            raise InputError(f"{file} is a folder", f"Name a file, such as {file / 'incident.zip'}.")
+        if not file.parent.is_dir():
+            raise InputError(f"There is no folder {file.parent}", "Create it, or choose another place.")
+        if file.exists() and not (file.is_file() and (not file.stat().st_size or _is_capture(file))):
+            raise InputError(
+                f"{file} exists and is not a capture", "Choose another name, or delete it first."
+            )
+        return file.resolve()
+    except (OSError, ValueError) as error:
+        raise _unwritable(file, error) from None
+
+
+def save(snapshot: Snapshot, file: Path) -> Captured:
+    """The file appears whole or not at all, and only its owner can read it."""
+    try:
+        handle, draft = tempfile.mkstemp(dir=file.parent, prefix=".capture-")
+        try:
+            with os.fdopen(handle, "wb") as stream:
+                with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+                    for name, data in _members(snapshot):
+                        archive.writestr(name, data)
+                stream.flush()
+                os.fsync(handle)
+                size = stream.tell()
+            Path(draft).replace(file)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+    except OSError as error:
+        raise _unwritable(file, error) from None
+    return Captured(
+        path=str(file),
+        cluster=snapshot.cluster,
+        as_of=snapshot.as_of,
+        bytes=size,
+        counts=snapshot.counts(),
+        missing=snapshot.gaps,
+    )
+
+
+def _unwritable(file: Path, error: Exception) -> InputError:
+    reason = getattr(error, "strerror", None) or error
+    return InputError(f"Cannot write {file}: {reason}", "Choose another place.")
+
+
+def _is_capture(file: Path) -> bool:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return MANIFEST in archive.namelist()
+    except zipfile.BadZipFile:
+        return False
+
+
+def _members(snapshot: Snapshot) -> Iterator[tuple[str, bytes]]:
+    membership = snapshot.membership
+    manifest = Manifest(
+        Meta(snapshot.cluster),
+        VERSION,
+        KIND,
+        snapshot.as_of,
+        snapshot.settings,
+        membership.clouds,
+        membership.autoscaler,
+        snapshot.unread,
+    )
+    yield MANIFEST, msgspec.json.encode(manifest, order="deterministic")
+    lists: dict[str, tuple[str, Sequence[Object]]] = {
+        "nodes.json": ("Node", membership.nodes),
+        "pods.json": ("Pod", snapshot.pods),
+        "budgets.json": ("PodDisruptionBudget", snapshot.budgets),
+        "volumes.json": ("PersistentVolume", snapshot.volumes),
+        "events.json": ("Event", snapshot.events),
+    }
+    for name, (kind, items) in lists.items():
+        yield name, msgspec.json.encode({"kind": f"{kind}List", "items": list(items)})
+    if status := membership.autoscaler.status:
+        yield "status.json", msgspec.json.encode(_config_map(status))
+    for name, text in snapshot.logs.items():
+        yield LOGS + name.replace("/", "_").replace("\\", "_"), text.encode()
+
+
+def _config_map(status: Status) -> Json:
+    """The fields that we read of the status, in the autoscaler's own form. JSON is YAML too."""
+    document = {
+        "time": status.time,
+        "autoscalerStatus": "Running" if status.running else "Initializing",
+        "clusterWide": _conditions(status.cluster),
+        "nodeGroups": [{"name": group.name, **_conditions(group)} for group in status.groups],
+    }
+    data = {"status": msgspec.json.format(msgspec.json.encode(document)).decode()}
+    return {"kind": "ConfigMap", "metadata": {"name": "cluster-autoscaler-status"}, "data": data}
+
+
+def _conditions(one: GroupStatus) -> Json:
+    def known(**fields: object) -> Json:
+        return {name: value for name, value in fields.items() if value not in (None, {})}
+
+    unready = known(total=one.unready)
+    nodes = known(total=one.registered, ready=one.ready, notStarted=one.not_started, unready=unready)
+    counts = known(registered=nodes, unregistered=one.unregistered, longUnregistered=one.long_unregistered)
+    sizes = known(cloudProviderTarget=one.target, minSize=one.min, maxSize=one.max)
+    backoff = known(errorCode=one.error_code, errorMessage=one.error)
+    return known(
+        health=known(status=one.health, nodeCounts=counts, **sizes),
+        scaleUp=known(status=one.scale_up, backoffInfo=backoff),
+        scaleDown=known(status=one.scale_down, candidates=one.candidates),
+    )

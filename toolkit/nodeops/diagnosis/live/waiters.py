@@ -1,0 +1,136 @@
+"""Pending pods by owner, and the findings that their waits add up to."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from nodeops.capture.comparing import owner_of
+from nodeops.diagnosis.live.answer import Pending
+from nodeops.diagnosis.live.groups import Group
+from nodeops.diagnosis.live.pending import Cause, Judge, Wait, size_of, waiting_since
+from nodeops.diagnosis.live.scene import Scene, condition, found, proof
+from nodeops.kube.objects import Pod
+from nodeops.model import Evidence, Finding
+from nodeops.text import count, some
+
+_OF_THE_POD = ("pod-fits-no-group", "volume-zone-conflict")
+_RAISED_IN = {
+    "flags": "in the autoscaler's --nodes flag",
+    "provider": "with the `set-bounds` runbook, or in the provider's own settings",
+}
+
+
+@dataclass(frozen=True)
+class Waiters:
+    owner: str
+    wait: Wait
+    pods: list[Pod]  # the one that has waited longest first
+
+    def record(self) -> Pending:
+        first = self.pods[0]
+        return Pending(
+            owner=self.owner,
+            pods=len(self.pods),
+            example=first.key,
+            since=waiting_since(first),
+            reason=self.wait.reason,
+        )
+
+
+def waiters_of(pods: Iterable[Pod], judge: Judge) -> list[Waiters]:
+    alike: dict[tuple[str, Wait], list[Pod]] = defaultdict(list)
+    for pod in sorted(
+        pods, key=lambda pod: (time.timestamp() if (time := waiting_since(pod)) else 0, pod.key)
+    ):
+        alike[owner_of(pod), judge.wait(pod)].append(pod)
+    waiters = [Waiters(*key, pods) for key, pods in alike.items()]
+    return sorted(waiters, key=lambda one: (one.wait.standing == "routine", -len(one.pods), one.owner))
+
+
+def with_waiters(
+    scene: Scene, judge: Judge, groups: Sequence[Group], waiters: Sequence[Waiters], faults: Sequence[Finding]
+) -> list[Finding]:
+    """The faults, each told who waits for it, and then the findings that only a waiting pod shows."""
+    victims: dict[Cause, list[Waiters]] = defaultdict(list)
+    own = []
+    for one in waiters:
+        kinds = [kind for kind, _ in one.wait.causes if kind in _OF_THE_POD]
+        if kinds or one.wait.standing == "unexplained":
+            own.append(_about_owner(scene, judge, one, next(iter(kinds), "pending-pods")))
+            continue
+        for cause in one.wait.causes:
+            victims[cause].append(one)
+    findings = []
+    for fault in faults:
+        hit = victims.pop((fault.kind, fault.subject), None) if fault.role != "note" else None
+        findings.append(
+            msgspec.structs.replace(fault, summary=f"{fault.summary} {_who(hit)}") if hit else fault
+        )
+    named = {group.name: group for group in groups}
+    findings += [
+        _limit(scene, judge, kind, named.get(name or ""), hit) for (kind, name), hit in victims.items()
+    ]
+    return findings + own
+
+
+def _who(waiters: Sequence[Waiters]) -> str:
+    pods = sum(len(one.pods) for one in waiters)
+    owners = some(dict.fromkeys(one.owner for one in waiters), 3)
+    if pods == 1:
+        return f"Pod {waiters[0].pods[0].key} waits for that."
+    return f"{pods:,} pods wait for that: {owners}."
+
+
+def _said_of(judge: Judge, pod: Pod) -> Iterator[Evidence]:
+    if message := condition(pod, "PodScheduled").message:
+        yield proof(
+            f"pod/{pod.key}",
+            message.partition(" preemption:")[0].removesuffix(" no new claims to deallocate,"),
+        )
+    if refusal := judge.refusal(pod):
+        yield proof("events", refusal.message)
+
+
+def _about_owner(scene: Scene, judge: Judge, waiters: Waiters, kind: str) -> Finding:
+    pod, since = waiters.pods[0], waiting_since(waiters.pods[0])
+    who = (
+        f"{pod.key} has"
+        if len(waiters.pods) == 1
+        else f"{count(len(waiters.pods), 'pod')} of {waiters.owner} have"
+    )
+    summary = f"{who} been pending{scene.since(since)}: {waiters.wait.reason}."
+    if kind != "pending-pods":
+        return found(kind, "cause", pod.key, summary, *_said_of(judge, pod), first_seen=since)
+    step = f"Compare `nodeops why {pod.key}` with `kubectl describe pod`, and read the autoscaler's log at --v=4."
+    return found(kind, "symptom", pod.key, summary, *_said_of(judge, pod), first_seen=since, next_step=step)
+
+
+def _limit(scene: Scene, judge: Judge, kind: str, group: Group | None, waiters: list[Waiters]) -> Finding:
+    """A setting that is no fault until a pod waits for it."""
+    pod, more = waiters[0].pods[0], {}
+    if not group:
+        cap = scene.flags.get("max-nodes-total")
+        at_cap = f"The cluster has {count(len(scene.membership.nodes), 'node')} and --max-nodes-total={cap}"
+        summary = at_cap if kind == "max-nodes-total" else f"Nothing adds nodes: {waiters[0].wait.reason}"
+        if scene.no_autoscaler:
+            more["next_step"] = "Add nodes with the `scale` runbook, or install cluster-autoscaler."
+    elif kind == "max-size":
+        summary = f"{group.name} is at its maximum ({size_of(group)})"
+        if where := _RAISED_IN.get(group.spec.bounds_from or ""):
+            more["next_step"] = f"Raise the maximum of {group.name} {where}."
+    else:
+        reason = next(v.check.reason for v in judge.verdicts(pod) if v.group is group)
+        summary = f"{group.name} would fit, but {reason}"
+        more["next_step"] = f"Grow it yourself with `nodeops run scale -p group {group.name} -p size N`."
+    summary = f"{summary}. {_who(waiters)}"
+    return found(
+        kind,
+        "cause",
+        group.name if group else None,
+        summary,
+        *_said_of(judge, pod),
+        first_seen=waiting_since(pod),
+        **more,
+    )
