@@ -11,7 +11,7 @@ KNOWN = (
     ("karpenter.sh/nodepool", "karpenter", None),
     ("eks.amazonaws.com/nodegroup", "eks", r"eks-{}-[0-9a-f]{{8}}(-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}"),
     ("alpha.eksctl.io/nodegroup-name", "eks", r"eksctl-.+-nodegroup-{}-NodeGroup-\w+"),
-    ("kubernetes.azure.com/agentpool", "aks", r"aks-{0}-\d{{8}}-vmss|aks{0}"),
+    ("kubernetes.azure.com/agentpool", "aks", r"aks-{0}-\d+-vmss|aks{0}"),
     ("kops.k8s.io/instancegroup", "kops", r"{}\..+"),
 )
 

@@ -6,10 +6,12 @@ who own the size.
 
 from nodeops.kube.objects import Node
 from nodeops.model import Settings
-from nodeops.providers import clusterapi, exoscale, gke, openshift
+from nodeops.providers import clusterapi, exoscale, gke, hetzner, openshift
 from nodeops.providers.base import Module
 
-MODULES: dict[str, Module] = {module.NAME: module for module in (clusterapi, openshift, exoscale, gke)}
+MODULES: dict[str, Module] = {
+    module.NAME: module for module in (clusterapi, openshift, exoscale, gke, hetzner)
+}
 
 Place = tuple[str, str]  # a provider's name, and one of its places
 

@@ -1,0 +1,170 @@
+"""Calls to Hetzner Cloud: within the allowance, page by page, and with errors that say what to do.
+
+We use the SDK's plain `request` and decode only the fields that we need. Its models fetch when an
+attribute is read, cannot sort or poll in bulk, and would keep a new server's root password.
+"""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import msgspec
+
+from nodeops.errors import ApiError, ReadFailed
+from nodeops.kube.objects import Json
+from nodeops.providers.base import OPERATION_SECONDS
+from nodeops.providers.hetzner.allowance import Allowance
+from nodeops.providers.hetzner.credentials import Project
+from nodeops.text import count, one_line, scrub
+from nodeops.transport import Service, Transport
+from nodeops.waiting import each
+
+T = TypeVar("T")
+
+PAGE = 50  # the most that the API gives
+ACTIONS_AT_ONCE = 25
+LIST_ATTEMPTS = 3
+POLL_SECONDS = 20.0  # polls slow down to this: one a second would take the project's whole refill
+# How long to wait for the allowance. A reader wants an answer, and a change wants to be finished.
+READER_PATIENCE, CHANGE_PATIENCE = 3.0, 300.0
+# A status alone misleads: 403 is also a quota, and 401 a good token that may only read.
+_ADVICE = {
+    "token_readonly": "The token is read-only: changes need one with Read & Write.",
+    "resource_limit_exceeded": "That is a quota: ask for more under Limits in the Hetzner Console.",
+    "resource_unavailable": "The location is out of that server type, or the account may not use it.",
+    "maintenance": "Hetzner is doing maintenance: try again later.",
+    "protected": "Lift that with `hcloud server disable-protection`.",
+}
+
+
+class Item(msgspec.Struct, frozen=True, gc=False):
+    id: int
+    name: str | None = None
+
+
+class Failure(msgspec.Struct, frozen=True):
+    code: str = ""
+    message: str = ""
+
+
+class Action(Item, frozen=True):
+    command: str = ""
+    status: str = ""
+    error: Failure | None = None
+
+    def __str__(self) -> str:
+        error = self.error or Failure("unknown", "no reason was given")
+        return one_line(scrub(f"{self.command} failed: {error.message} ({error.code})"))
+
+
+class _Pagination(msgspec.Struct, frozen=True):
+    next_page: int | None = None
+    last_page: int | None = None
+    total_entries: int | None = None
+
+
+class _Meta(msgspec.Struct, frozen=True):
+    pagination: _Pagination
+
+
+Listed = TypeVar("Listed", bound=Item)
+
+
+def parse(reply: object, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(reply, kind)
+    except msgspec.ValidationError as error:
+        raise ReadFailed(f"Hetzner's reply has an unexpected form ({error})", "Check the endpoint.") from None
+
+
+def code_of(body: Any) -> str:
+    error = body.get("error") if isinstance(body, dict) else None
+    return str(error.get("code", "")) if isinstance(error, dict) else ""
+
+
+class Api:
+    def __init__(self, transport: Transport, project: Project) -> None:
+        import hcloud
+
+        self.clock = transport.clock
+        self.allowance = Allowance(self.clock)
+        self._client = hcloud.Client(project.token, project.url, application_name="nodeops")
+        service = Service(
+            "Hetzner Cloud",
+            "Check that the token is current, and is of this cluster's project.",
+            (project.token,),
+            busy=lambda reply: reply.status == 429 or code_of(reply.json) in ("conflict", "locked"),
+            on_reply=self.allowance.note,
+        )
+        transport.mount(self._client._client._session, service)  # the SDK has no public way in
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        patience: float = CHANGE_PATIENCE,
+        **query: Any,
+    ) -> Json:
+        import hcloud
+
+        self.allowance.spend(patience)
+        try:
+            return parse(self._client.request(method, path, json=body, params=query), Json)
+        except ApiError as error:
+            if advice := _ADVICE.get(code := code_of(error.body)):
+                raise ApiError(f"{error.message} ({code})", advice, error.status, error.body) from None
+            raise
+        except hcloud.APIException:  # it holds the whole body
+            raise ReadFailed("Hetzner's reply is not valid JSON", "Check any proxy in between.") from None
+
+    def unless_gone(self, method: str, path: str) -> Json | None:
+        try:
+            return self.call(method, path)
+        except ApiError as error:
+            if code_of(error.body) != "not_found":
+                raise
+        return None
+
+    def first(self, plural: str, kind: type[T], **query: Any) -> T | None:
+        found = parse(self.call("GET", f"/{plural}", **query).get(plural), list[Any])
+        return parse(found[0], kind) if found else None
+
+    def list_all(self, plural: str, kind: type[Listed], patience: float, **query: Any) -> list[Listed]:
+        """Pages are no snapshot: a deletion moves an item to a page already read, and it would seem gone."""
+
+        def page(number: int) -> tuple[list[Listed], _Pagination]:
+            asked = {"page": number, "per_page": PAGE, "sort": "id:asc", **query}
+            reply = self.call("GET", f"/{plural}", None, patience, **asked)
+            items = [parse(item, kind) for item in parse(reply.get(plural), list[Any])]
+            return items, parse(reply.get("meta"), _Meta).pagination
+
+        for _ in range(LIST_ATTEMPTS):
+            pages = [page(1)]
+            if rest := range(2, (pages[0][1].last_page or 1) + 1):
+                self.allowance.require(len(rest), patience)
+                pages += each(page, rest)
+            while pages[-1][0] and pages[-1][1].next_page == len(pages) + 1:
+                pages.append(page(len(pages) + 1))
+            found = {item.id: item for items, _ in pages for item in items}
+            totals = [paging.total_entries or 0 for _, paging in pages]
+            if min(len(found), *totals) >= totals[0]:
+                return list(found.values())
+        raise ReadFailed(f"Hetzner's list of {plural} kept changing while it was read", "Try again shortly.")
+
+    def failures(self, actions: Iterable[Action]) -> dict[int, Action]:
+        """Wait for all of these to end, and return those that failed."""
+        latest = {action.id: action for action in actions}
+
+        def running() -> list[int]:
+            return [action.id for action in latest.values() if action.status == "running"]
+
+        def ended() -> bool:
+            ids = running()
+            for first in range(0, len(ids), ACTIONS_AT_ONCE):
+                reply = self.call("GET", "/actions", id=ids[first : first + ACTIONS_AT_ONCE])
+                latest.update({action.id: action for action in parse(reply.get("actions"), list[Action])})
+            return not running()
+
+        what = f"{count(len(latest), 'action')} of Hetzner's"
+        self.clock.wait_for(ended, what, OPERATION_SECONDS, POLL_SECONDS)
+        return {action.id: action for action in latest.values() if action.status != "success"}

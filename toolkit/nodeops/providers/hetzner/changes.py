@@ -1,0 +1,180 @@
+"""Changing a Hetzner group, which means creating and deleting its servers one by one.
+
+A create has no idempotency key, but names are unique. So each name is fixed beforehand, and a create
+that is not answered is looked for under it and never sent again.
+"""
+
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from nodeops.errors import (
+    ApiError,
+    Failed,
+    InputError,
+    NodeopsError,
+    OutcomeUnknown,
+    ReadFailed,
+    Refused,
+    TimedOut,
+)
+from nodeops.model import Instance, NodeGroup
+from nodeops.providers.base import Site, Write
+from nodeops.providers.hetzner.api import PAGE, POLL_SECONDS, Action, Item, code_of, parse
+from nodeops.providers.hetzner.credentials import Project
+from nodeops.providers.hetzner.environment import Environment
+from nodeops.providers.hetzner.recipe import Recipe, Recipes
+from nodeops.providers.hetzner.servers import Attachment, Server, Servers, flagged
+from nodeops.text import count, some
+from nodeops.waiting import each
+
+AT_ONCE = 4
+LOOK_SECONDS = 30.0  # for a server whose create was not answered
+# Guesses at what a change costs besides its writes, so that one that could not finish does not begin.
+CALLS_PER_SERVER, REREADS = 4, 10
+
+Actions = dict[int, list[Action]]  # by server
+
+
+class Hetzner(Servers):
+    def __init__(self, site: Site, project: Project) -> None:
+        super().__init__(site, project)
+        self._recipes = Recipes(self._api)
+
+    def resize(self, group: NodeGroup, size: int, zones: Mapping[str, int]) -> Write:
+        # As the autoscaler names them, within what a host name allows.
+        stem = re.sub(r"[^a-z0-9]+", "-", group.id.lower())[:46]
+        names = [f"{stem}-{secrets.randbits(63):x}" for _ in range(size - (group.target or 0))]
+        try:
+            environment = Environment(self._site.kube, self._site.autoscaler().installation)
+            kind, location = self._shape(group)
+            recipe = self._recipes.of(environment, group.id, kind, location)
+            self._check_kin(recipe)
+        except (ReadFailed, InputError) as error:
+            return Write(partial(_refuse, error), blockers=(f"{group.name} cannot grow. {error}",))
+        notes = [f"New servers of {group.name} are {kind} in {location}, from the image {recipe.image}."]
+        if environment.borrowed:
+            notes.append(f"They are built with {some(environment.borrowed)} from your own environment.")
+        send = partial(self._create_all, group, recipe, names)
+        return Write(send, self._unaffordable(len(names), size), (*notes, *_shared(group)))
+
+    def remove(self, group: NodeGroup, instances: Sequence[Instance]) -> Write:
+        ids = {int(instance.id) for instance in instances}
+        protected = [
+            f"Server {server.name} is protected from deletion. Name other nodes, or lift that."
+            for server in self._members.get(group.id, ())
+            if server.id in ids and server.protection.delete
+        ]
+        blockers = (*protected, *self._unaffordable(len(ids), group.target or 0))
+        return Write(partial(self._delete_all, group, sorted(ids)), blockers, _shared(group))
+
+    def _shape(self, group: NodeGroup) -> tuple[str, str]:
+        """The server type and location."""
+        if shape := flagged(self._site.autoscaler()).get(group.id):
+            return shape
+        shapes = {
+            (server.server_type.name, server.location.name) for server in self._members.get(group.id, ())
+        }
+        if len(shapes) == 1 and group.target:
+            return shapes.pop()
+        advice = f"Give the autoscaler `--nodes=MIN:MAX:TYPE:LOCATION:{group.id}`."
+        raise ReadFailed("Nothing says which server type and location it has", advice)
+
+    def _check_kin(self, recipe: Recipe) -> None:
+        attached = (Attachment(recipe.network),) if recipe.network else ()
+        if why := self._kin.disowns(Server(0, labels=recipe.body["labels"], private_net=attached)):
+            problem = f"A new server would not belong with this cluster's servers: {why}"
+            raise ReadFailed(problem, "Check HCLOUD_NETWORK, and that the cluster config is this cluster's.")
+
+    def _unaffordable(self, servers: int, size: int) -> tuple[str, ...]:
+        shortage = self._api.allowance.shortage(servers * CALLS_PER_SERVER + REREADS * (size // PAGE + 1))
+        return (str(shortage),) if shortage else ()
+
+    def _create_all(self, group: NodeGroup, recipe: Recipe, names: list[str]) -> None:
+        errors: list[NodeopsError] = []
+        created: Actions = {}
+
+        def create(name: str) -> None:
+            if not errors:  # after a quota or a stock-out, the rest would only spend the allowance
+                try:
+                    created.update(self._create(recipe, name))
+                except (ApiError, OutcomeUnknown) as error:
+                    errors.append(error)
+
+        each(create, names, AT_ONCE)
+        failed = self._await(created)
+        if recipe.subnet:
+            attach = {"network": recipe.network, "ip_range": recipe.subnet}
+            for command, body in (("attach_to_network", attach), ("poweron", None)):
+                begun: Actions = {}
+                for server in created.keys() - failed.keys():
+                    try:
+                        reply = self._api.call("POST", f"/servers/{server}/actions/{command}", body)
+                        begun[server] = [parse(reply.get("action"), Action)]
+                    except (ApiError, OutcomeUnknown) as error:
+                        failed[server] = error
+                failed |= self._await(begun)
+        each(self._delete, failed, AT_ONCE)  # it would count towards the size for ever, and never join
+        whole = f"{len(created) - len(failed)} of {count(len(names), 'new server')} of {group.name} came up"
+        if problems := [*errors, *failed.values()]:
+            unknown = [error for error in errors if isinstance(error, OutcomeUnknown)]
+            worst = (unknown or problems)[0]
+            raise (OutcomeUnknown if unknown else Failed)(f"{whole}: {worst.message}", worst.advice)
+
+    def _create(self, recipe: Recipe, name: str) -> Actions:
+        try:
+            reply = self._api.call("POST", "/servers", recipe.body | {"name": name})
+        except (ApiError, OutcomeUnknown) as error:
+            if isinstance(error, ApiError) and code_of(error.body) != "uniqueness_error":
+                raise
+            return self._find_created(name, error)
+        actions = parse([reply.get("action"), *(reply.get("next_actions") or ())], list[Action])
+        return {parse(reply.get("server"), Item).id: actions}
+
+    def _find_created(self, name: str, cause: NodeopsError) -> Actions:
+        look = partial(self._api.first, "servers", Item, name=name)
+        try:
+            server = self._api.clock.wait_for(look, name, LOOK_SECONDS, POLL_SECONDS)
+            actions = self._api.call("GET", f"/servers/{server.id}/actions").get("actions")
+        except (ApiError, TimedOut):
+            raise OutcomeUnknown(f"{cause.message}, and no server {name} has shown since") from None
+        return {server.id: parse(actions, list[Action])}
+
+    def _delete_all(self, group: NodeGroup, ids: list[int]) -> None:
+        errors: list[ApiError] = []
+        begun: Actions = {}
+
+        def delete(server: int) -> None:
+            try:
+                begun[server] = self._delete(server)
+            except ApiError as error:
+                errors.append(error)
+
+        each(delete, ids, AT_ONCE)
+        failed = self._await(begun)
+        if problems := [*errors, *failed.values()]:
+            whole = f"{len(begun) - len(failed)} of {count(len(ids), 'server')} of {group.name} went"
+            raise Failed(f"{whole}: {problems[0].message}", problems[0].advice)
+
+    def _delete(self, server: int) -> list[Action]:
+        reply = self._api.unless_gone("DELETE", f"/servers/{server}")
+        return [parse(reply.get("action"), Action)] if reply else []
+
+    def _await(self, begun: Actions) -> dict[int, NodeopsError]:
+        """The first failure of each server that had one."""
+        failures = self._api.failures(action for actions in begun.values() for action in actions)
+        return {
+            server: Failed(str(failures[action.id]))
+            for server, actions in begun.items()
+            for action in reversed(actions)
+            if action.id in failures
+        }
+
+
+def _shared(group: NodeGroup) -> tuple[str, ...]:
+    return (f"About {group.name}: {group.problem}. This plan leaves them alone.",) if group.problem else ()
+
+
+def _refuse(error: NodeopsError) -> None:
+    raise Refused(error.message, error.advice)

@@ -1,0 +1,86 @@
+"""The credentials that the `hcloud` command would use. The SDK itself reads none of them."""
+
+import os
+import re
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from nodeops.errors import InputError
+from nodeops.providers.base import NoCredentials
+from nodeops.text import decode, some
+
+ENDPOINT = "https://api.hetzner.cloud/v1"
+
+
+@dataclass(frozen=True)
+class Project:
+    token: str = field(repr=False)
+    url: str
+
+
+class _Preferences(msgspec.Struct, frozen=True):
+    endpoint: str = ""
+
+
+class _Context(msgspec.Struct, frozen=True):
+    name: str = ""
+    token: str = ""
+    preferences: _Preferences = _Preferences()
+
+
+class _Config(msgspec.Struct, frozen=True):
+    active_context: str = ""
+    contexts: tuple[_Context, ...] = ()
+    preferences: _Preferences = _Preferences()
+
+
+def variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def read_file(path: str | Path) -> str:
+    try:
+        return decode(Path(path).expanduser().read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}", "Check the path.") from None
+
+
+def find_project() -> Project:
+    """The environment beats the file."""
+    token, url = variable("HCLOUD_TOKEN"), variable("HCLOUD_ENDPOINT")
+    if not token and (path := variable("HCLOUD_TOKEN_FILE")):
+        token = read_file(path).strip()
+    if not token:
+        token, saved_url = _saved()
+        url = url or saved_url
+    if not token:
+        advice = "Set HCLOUD_TOKEN, or run `hcloud context create`."
+        raise NoCredentials("No Hetzner Cloud token was found", advice)
+    if not re.fullmatch(r"[!-~]+", token):
+        raise InputError("The Hetzner Cloud token holds a space or a stray character", "Copy it again.")
+    if url and not re.match(r"https?://[\w\[]", url):
+        raise InputError("The Hetzner Cloud endpoint is not a URL", "Begin HCLOUD_ENDPOINT with https://.")
+    return Project(token, url.rstrip("/") or ENDPOINT)
+
+
+def _saved() -> tuple[str, str]:
+    """The token and endpoint of the chosen context."""
+    folder = Path(variable("APPDATA")) if os.name == "nt" else Path.home() / ".config"  # on macOS too
+    usual = folder / "hcloud" / "cli.toml"
+    if not (path := variable("HCLOUD_CONFIG") or (usual.is_file() and usual)):
+        return "", ""
+    try:
+        config = msgspec.convert(tomllib.loads(read_file(path)), _Config)
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError):
+        problem = f"Cannot read {path}: it is not in the form that `hcloud` writes"
+        raise InputError(problem, "Check it with `hcloud context list`.") from None
+    contexts = {context.name: context for context in config.contexts}
+    wanted = variable("HCLOUD_CONTEXT") or config.active_context
+    if contexts and wanted not in contexts:
+        problem = f"has no context {wanted!r}" if wanted else "names no active context"
+        raise InputError(f"{path} {problem}", f"Set HCLOUD_CONTEXT to one of: {some(contexts)}.")
+    context = contexts.get(wanted, _Context())
+    return context.token.strip(), context.preferences.endpoint or config.preferences.endpoint

@@ -1,0 +1,174 @@
+"""What a new server of a group is, worked out as the autoscaler would.
+
+A server's cloud-init cannot be read back, so a copy of a running one would never join. No message here
+quotes the cluster config or the cloud-init.
+"""
+
+import base64
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import msgspec
+
+from nodeops.errors import ReadFailed
+from nodeops.kube.objects import Json
+from nodeops.providers.hetzner.api import Api, Item, parse
+from nodeops.providers.hetzner.environment import CLOUD_INIT, CONFIG, Environment
+from nodeops.providers.hetzner.servers import GROUP_LABEL
+from nodeops.text import decode, some
+
+T = TypeVar("T")
+
+DEFAULT_IMAGE = "ubuntu-20.04"  # the autoscaler's
+MOST_USER_DATA = 32 * 1024
+KEEP_SECONDS = 60.0  # one change asks for its recipe several times, and the allowance is small
+_ARCHITECTURES = {"x86": "amd64", "arm": "arm64"}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    body: Json = field(repr=False)  # of a create, but for the name
+    network: int | None
+    subnet: str  # with one, the network is attached after the create and before the start
+    image: str
+
+
+class _Entry(msgspec.Struct, frozen=True):
+    """A group's part of the cluster config."""
+
+    cloudinit: str = ""
+    imagesforarch: dict[str, str | None] = {}
+    serverlabels: dict[str, str] = {}
+    placementgroup: str = ""
+    subnetiprange: str = ""
+    firewalls: tuple[str | int, ...] = ()
+
+
+class _Config(msgspec.Struct, frozen=True):
+    nodeconfigs: dict[str, Json | None] = {}
+    imagesforarch: dict[str, str | None] = {}
+    defaultsubnetiprange: str = ""
+
+
+class _Price(msgspec.Struct, frozen=True):
+    location: str
+
+
+class _ServerType(Item, frozen=True):
+    architecture: str = "x86"
+    prices: tuple[_Price, ...] = ()
+
+
+def _lowered(fields: Json) -> Json:
+    """Go matches keys in any case, and takes null for absent."""
+    return {key.lower(): value for key, value in fields.items() if value is not None}
+
+
+def _unpacked(name: str, value: str) -> str:
+    try:
+        return decode(base64.b64decode("".join(value.split()), validate=True))
+    except ValueError:
+        raise ReadFailed(f"{name} is not base64", "Encode it, as the autoscaler requires.") from None
+
+
+def _entry(environment: Environment, group: str) -> _Entry:
+    name, value = environment.joining()
+    if name == CLOUD_INIT:
+        image = environment.get("HCLOUD_IMAGE") or DEFAULT_IMAGE
+        return _Entry(_unpacked(name, value), dict.fromkeys(_ARCHITECTURES.values(), image))
+    try:
+        fields = msgspec.json.decode(_unpacked(name, value) if name == CONFIG else value, type=Json)
+        config = msgspec.convert(_lowered(fields), _Config)
+        entry = msgspec.convert(_lowered(config.nodeconfigs.get(group) or {}), _Entry)
+    except msgspec.DecodeError as error:
+        raise ReadFailed(f"{name} is not a cluster config ({error})", "Correct its JSON.") from None
+    if not entry.cloudinit.strip():
+        advice = f"Add it under nodeConfigs, which has: {some(config.nodeconfigs) or 'nothing'}."
+        raise ReadFailed(f"{name} has no cloudInit for {group}", advice)
+    return msgspec.structs.replace(
+        entry,
+        imagesforarch=_lowered(entry.imagesforarch or config.imagesforarch),
+        subnetiprange=entry.subnetiprange or config.defaultsubnetiprange,
+    )
+
+
+def _switch(environment: Environment, name: str) -> bool:
+    value = environment.get(name).lower()
+    if value not in ("", "true", "t", "1", "false", "f", "0"):
+        raise ReadFailed(f"{name} is neither true nor false")
+    return value not in ("false", "f", "0")
+
+
+class Recipes:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._kept: dict[tuple[str, ...], tuple[float, Any]] = {}
+
+    def of(self, environment: Environment, group: str, kind: str, location: str) -> Recipe:
+        """Raises ReadFailed with what is missing."""
+        entry = _entry(environment, group)
+        if len(entry.cloudinit.encode()) > MOST_USER_DATA:
+            raise ReadFailed(f"The cloud-init of {group} is over Hetzner's limit of 32 KiB", "Shorten it.")
+        architecture = self._keep(self._server_type, kind, location).architecture
+        key = _ARCHITECTURES.get(architecture, architecture)
+        if not (image := entry.imagesforarch.get(key)):
+            raise ReadFailed(f"The cluster config has no image for {key}", "Add it under imagesForArch.")
+        network = next(iter(self._ids("networks", environment.get("HCLOUD_NETWORK"))), None)
+        firewalls = self._ids("firewalls", environment.get("HCLOUD_FIREWALL"), *map(str, entry.firewalls))
+        subnet = entry.subnetiprange if network else ""
+        body = {
+            "server_type": kind,
+            "location": location,
+            "image": str(self._keep(self._image, image, architecture).id),
+            "user_data": entry.cloudinit,
+            "labels": entry.serverlabels | {GROUP_LABEL: group},
+            "ssh_keys": self._ids("ssh_keys", environment.get("HCLOUD_SSH_KEY")),
+            "firewalls": [{"firewall": one} for one in firewalls],
+            "networks": [network] if network and not subnet else [],
+            "public_net": {f"enable_ipv{v}": _switch(environment, f"HCLOUD_PUBLIC_IPV{v}") for v in (4, 6)},
+            "start_after_create": not subnet,
+        }
+        if placement := self._ids("placement_groups", entry.placementgroup):
+            body["placement_group"] = placement[0]
+        return Recipe(body, network, subnet, image)
+
+    def _keep(self, find: Callable[[str, str], T], *key: str) -> T:
+        now = self._api.clock.now()
+        if key not in self._kept or self._kept[key][0] < now:
+            self._kept[key] = now + KEEP_SECONDS, find(*key)
+        found: T = self._kept[key][1]
+        return found
+
+    def _ids(self, plural: str, *names: str) -> list[int]:
+        return list(dict.fromkeys(self._keep(self._required, plural, name).id for name in names if name))
+
+    def _find(self, plural: str, name: str, **query: str) -> Item | None:
+        """By ID or by name."""
+        if name.isdecimal() and (reply := self._api.unless_gone("GET", f"/{plural}/{name}")):
+            return parse(reply.get(plural[:-1]), Item)
+        return self._api.first(plural, Item, name=name, **query)
+
+    def _required(self, plural: str, name: str) -> Item:
+        if found := self._find(plural, name):
+            return found
+        problem = f"The Hetzner project has no {plural[:-1].replace('_', ' ')} {name!r}"
+        raise ReadFailed(problem, "Correct the autoscaler's settings.")
+
+    def _image(self, name: str, architecture: str) -> Item:
+        newest = {"type": "snapshot", "status": "available", "sort": "created:desc"}
+        found = self._find("images", name, architecture=architecture, include_deprecated="true")
+        found = found or self._api.first(
+            "images", Item, architecture=architecture, label_selector=name, **newest
+        )
+        if not found:
+            raise ReadFailed(
+                f"No {architecture} image or snapshot matches {name!r}", "Correct the cluster config."
+            )
+        return found
+
+    def _server_type(self, name: str, location: str) -> _ServerType:
+        found = self._api.first("server_types", _ServerType, name=name)
+        if not found or location not in (price.location for price in found.prices):
+            raise ReadFailed(f"Hetzner does not sell {name} in {location}", "Correct the `--nodes` flag.")
+        return found

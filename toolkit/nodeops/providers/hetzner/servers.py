@@ -1,0 +1,191 @@
+"""Reading Hetzner Cloud, which has no groups: one is a `--nodes` flag and a label on servers.
+
+Nothing ties that label to a cluster, and a project may hold several that use the same names. A server
+with one of our Nodes is ours. One without is ours only if it looks like those: see `Kin`.
+"""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from nodeops.autoscaler.reading import Autoscaler
+from nodeops.errors import ReadFailed
+from nodeops.kube.objects import Node
+from nodeops.model import Instance, Inventory, NodeGroup
+from nodeops.providers.base import Site
+from nodeops.providers.hetzner.api import CHANGE_PATIENCE, PAGE, READER_PATIENCE, Api, Item
+from nodeops.providers.hetzner.credentials import Project
+from nodeops.text import count
+
+SCHEME = "hcloud://"
+ROBOT = ("hrobot://", "hcloud://bm-")  # bare metal, which has another API and is in no group
+GROUP_LABEL = "hcloud/node-group"
+BUILT_IN = "draining-node-pool"  # older autoscalers list it, though it is nobody's group
+_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)
+_STATES: dict[str, Literal["creating", "stopped", "deleting"]] = {
+    "initializing": "creating",
+    "starting": "creating",
+    "stopping": "stopped",
+    "off": "stopped",
+    "deleting": "deleting",
+}
+
+
+class Named(msgspec.Struct, frozen=True, gc=False):
+    name: str = ""
+
+
+class Attachment(msgspec.Struct, frozen=True, gc=False):
+    network: int
+
+
+class Protection(msgspec.Struct, frozen=True, gc=False):
+    delete: bool = False
+
+
+class Server(Item, frozen=True):
+    status: str = "running"
+    created: datetime | None = None
+    labels: dict[str, str] = {}
+    location: Named = Named()
+    server_type: Named = Named()
+    private_net: tuple[Attachment, ...] = ()
+    protection: Protection = Protection()
+
+    @property
+    def group(self) -> str | None:
+        return self.labels.get(GROUP_LABEL) or None
+
+    @property
+    def networks(self) -> set[int | None]:
+        return {attachment.network for attachment in self.private_net} or {None}
+
+
+@dataclass(frozen=True)
+class Kin:
+    """What the servers of this cluster's Nodes have that another cluster's would not."""
+
+    ids: frozenset[int] = frozenset()
+    networks: frozenset[int | None] = frozenset()  # None: some are in no private network
+    marks: frozenset[tuple[str, str]] = frozenset()  # labels such as cluster=prod
+
+    @classmethod
+    def of(cls, servers: Sequence[Server]) -> "Kin":
+        return cls(
+            frozenset(server.id for server in servers),
+            frozenset(network for server in servers for network in server.networks),
+            frozenset(pair for server in servers for pair in server.labels.items() if "cluster" in pair[0]),
+        )
+
+    def disowns(self, server: Server) -> str | None:
+        """Why the server is another cluster's, if it is."""
+        if server.id in self.ids:
+            return None
+        for key in sorted(server.labels.keys() & dict(self.marks).keys()):
+            if (key, server.labels[key]) not in self.marks:
+                return f"its label {key} has another value"
+        attached = server.private_net or server.status == "running"  # a new one gets its network later
+        if self.networks and attached and not server.networks & self.networks:
+            return "its private network is not theirs"
+        return None
+
+
+def is_cloud_server(node: Node) -> bool:
+    provider_id = node.spec.provider_id
+    return provider_id.startswith(SCHEME) and not provider_id.startswith(ROBOT)
+
+
+def flagged(autoscaler: Autoscaler) -> dict[str, tuple[str, str]]:
+    """The server type and location of each group in a `--nodes` flag."""
+    fields = (rest.split(":") for _, _, rest in autoscaler.flags.bounds())
+    return {parts[2]: (parts[0].lower(), parts[1].lower()) for parts in fields if len(parts) == 3}
+
+
+class Servers:
+    def __init__(self, site: Site, project: Project) -> None:
+        self._site = site
+        self._api = Api(site.transport, project)
+        self._kin = Kin()
+        self._pages = 1
+        self._members: dict[str, list[Server]] = {}  # of each group, as last read
+
+    @property
+    def reload_seconds(self) -> float:
+        return self._api.allowance.interval(self._pages)
+
+    def inventory(self) -> Inventory:
+        # With no selector, so that a server in no group is not taken for one that is gone.
+        servers = self._api.list_all("servers", Server, READER_PATIENCE)
+        self._pages = max(1, math.ceil(len(servers) / PAGE))
+        joined = _with_nodes(servers, self._site.nodes())
+        self._kin = Kin.of(joined)
+        labelled = defaultdict(list)
+        for server in servers:
+            labelled[server.group].append(server)
+        names = sorted({*self._declared(bool(joined)), *filter(None, (server.group for server in joined))})
+        groups = tuple(self._group(name, labelled[name]) for name in names)
+        members = [server for name in names for server in self._members[name]]
+        return Inventory(groups, tuple(map(_instance, [*members, *(s for s in joined if not s.group)])))
+
+    def reread(self, group: NodeGroup) -> Inventory:
+        selector = f"{GROUP_LABEL}={group.id}"
+        servers = self._api.list_all("servers", Server, CHANGE_PATIENCE, label_selector=selector)
+        fresh = self._group(group.id, servers)
+        return Inventory((fresh,), tuple(map(_instance, self._members[group.id])))
+
+    def _declared(self, any_joined: bool) -> list[str]:
+        """The groups that the autoscaler has, which is the only trace that an empty one leaves."""
+        autoscaler = self._site.autoscaler()
+        told = autoscaler.status.groups if autoscaler.status else ()
+        if not any_joined and any(group.ready for group in told) and not autoscaler.stopped:
+            problem = "The Hetzner project holds no server of this cluster's Nodes"
+            raise ReadFailed(problem, "The token is probably another project's.")
+        names = list(flagged(autoscaler))
+        if not names and autoscaler.flags.get("cloud-provider") in (None, "hetzner"):
+            names = [group.name for group in told if group.name != BUILT_IN]
+        return list(filter(_LABEL_VALUE.fullmatch, names))
+
+    def _group(self, name: str, labelled: list[Server]) -> NodeGroup:
+        members = self._members[name] = [server for server in labelled if not self._kin.disowns(server)]
+        problem = None
+        if strangers := len(labelled) - len(members):
+            problem = (
+                f"its label is also on {count(strangers, 'server')} of another cluster, "
+                "which an autoscaler counts as its own and may delete"
+            )
+        kinds = {server.server_type.name for server in members}
+        kind, _ = flagged(self._site.autoscaler()).get(name, (kinds.pop() if len(kinds) == 1 else "", ""))
+        return NodeGroup(
+            name=name,
+            id=name,
+            provider="hetzner",
+            target=sum(server.status != "deleting" for server in members),
+            by_label=True,
+            problem=problem,
+            machine_type=kind or None,
+        )
+
+
+def _with_nodes(servers: list[Server], nodes: Sequence[Node]) -> list[Server]:
+    """Without the cloud controller a Node has no ID of Hetzner's, and its name is its server's."""
+    ids = {node.spec.provider_id for node in nodes}
+    names = {node.name for node in nodes if not node.spec.provider_id.startswith((SCHEME, *ROBOT))}
+    return [server for server in servers if f"{SCHEME}{server.id}" in ids or server.name in names]
+
+
+def _instance(server: Server) -> Instance:
+    return Instance(
+        id=str(server.id),
+        provider_id=f"{SCHEME}{server.id}",
+        name=server.name,
+        group=server.group,
+        state=_STATES.get(server.status, "running"),
+        zone=server.location.name or None,
+        created=server.created,
+    )
