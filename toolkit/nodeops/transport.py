@@ -144,7 +144,7 @@ class Transport:
         return reply
 
 
-_BACKOFF = tenacity.wait_exponential_jitter(0.25, max=8, jitter=0.25)
+_BACKOFF = tenacity.wait_exponential(0.25, max=8) + tenacity.wait_random(0, 0.25)
 
 
 def _last(state: tenacity.RetryCallState) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from nodeops.errors import InputError
-from nodeops.text import some, suggest
+from nodeops.text import decode, some, suggest
 
 TRY_SANDBOX = "To try nodeops without a cluster, run `nodeops sandbox` or `nodeops demo`."
 
@@ -34,6 +34,7 @@ def load(context: str | None = None, kubeconfig: str | None = None) -> Access:
     from kubernetes import client, config
 
     configuration = client.Configuration()
+    configuration.host = ""  # not its default, localhost
     configuration.retries = False  # the transport retries
     configuration.keep_alive = True
     configuration.connection_pool_maxsize = 16
@@ -54,6 +55,8 @@ def load(context: str | None = None, kubeconfig: str | None = None) -> Access:
             merger.config, context, config_base_path=None, config_persister=merger.save_changes
         )
         loader.load_and_set(configuration)
+        if not configuration.host:
+            raise KeyError("server")
         user = loader.current_context["context"].get("user")
         entry = next((u.value["user"] for u in merger.config.value["users"] if u["name"] == user), None)
     except (config.ConfigException, OSError, ValueError, KeyError, TypeError):
@@ -76,8 +79,17 @@ def _files(kubeconfig: str | None) -> list[Path]:
 def _read(files: list[Path]) -> tuple[list[str], str | None, Any]:
     from kubernetes.config import ConfigException, kube_config
 
+    class Merger(kube_config.KubeConfigMerger):  # type: ignore[misc]
+        def load_config(self, path: str) -> None:
+            """As the client's own, but like kubectl it also reads what PowerShell saves."""
+            document = self.config_files[path] = yaml.safe_load(decode(Path(path).read_bytes()))
+            parts: dict[str, list[Any]] = {"clusters": [], "contexts": [], "users": []}
+            self.config_merged: Any = self.config_merged or kube_config.ConfigNode(path, parts, path)
+            for part in parts:
+                self._merge(part, document.get(part) or [], path)
+
     try:
-        merger = kube_config.KubeConfigMerger(os.pathsep.join(map(str, files)))
+        merger = Merger(os.pathsep.join(map(str, files)))
         if merger.config is None:
             return [], None, merger
         names = [str(entry["name"]) for entry in merger.config.value["contexts"]]
@@ -92,7 +104,7 @@ def _read(files: list[Path]) -> tuple[list[str], str | None, Any]:
     ) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{mark.name}, line {mark.line + 1}," if mark else some(map(str, files))
-        advice = "Check it with `kubectl config view`, and save it as UTF-8."
+        advice = "Check it with `kubectl config view`."
         raise InputError(f"{where} is not a readable kubeconfig", advice) from None
     # kubectl takes the first file's current context and the official client the last: the wrong cluster.
     current = next(filter(None, (one.get("current-context") for one in merger.config_files.values())), None)

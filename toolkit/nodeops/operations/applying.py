@@ -30,6 +30,7 @@ from nodeops.transport import guarded_by
 from nodeops.waiting import cancelled_by, check_cancelled, start, uncancelled
 
 PLAN_AGAIN = "Nothing was changed. Make a new plan."
+_VERDICTS = {"done": "passed", "failed": "failed", "unknown": "failed", "inconclusive": "inconclusive"}
 
 
 class Applier:
@@ -86,6 +87,7 @@ class Applier:
             allow=proposal.terms.allow,
             stages=msgspec.to_builtins(proposal.stages),
             before=proposal.before,
+            restarts=proposal.restarts,
             workloads=cost.workloads,
         )
 
@@ -174,6 +176,7 @@ class Applier:
             outcome=outcome,
             steps=tuple(steps),
             groups=groups,
+            checks={step.check: _VERDICTS.get(step.state, "skipped") for step in steps if step.check},
             notes=tuple(dict.fromkeys(notes)),
             error=str(error) if error else None,
         )

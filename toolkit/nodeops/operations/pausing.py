@@ -207,6 +207,16 @@ def resume_steps(look: Look, groups: dict[str, str], always: bool = False) -> li
     return steps
 
 
+def resuming(pausing: Sequence[Step], always: bool = False) -> list[Step]:
+    """The steps that reverse those of `pause_steps`."""
+    return [
+        Start(groups=step.deployment.groups, always=always)
+        if isinstance(step, Stop)
+        else Resume(group=step.group, name=step.name, always=always)
+        for step in pausing
+    ]
+
+
 def pause(look: Look, groups: Sequence[str]) -> Draft:
     views = [look.group(name) for name in groups]
     steps = pause_steps(look, views)

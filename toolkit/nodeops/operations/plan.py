@@ -31,6 +31,7 @@ class StepResult(Record, frozen=True):
     state: StepState
     seconds: float | None = None
     detail: str | None = None
+    check: str | None = None
 
 
 class Outcome(Record, frozen=True, kw_only=True):
@@ -38,9 +39,10 @@ class Outcome(Record, frozen=True, kw_only=True):
 
     runbook: str
     cluster: str
-    outcome: Literal["done", "failed", "unknown", "cancelled"]
+    outcome: Literal["done", "failed", "unknown", "cancelled", "inconclusive"]
     steps: tuple[StepResult, ...] = ()
     groups: dict[str, StepState] = {}  # each group's own outcome
+    checks: dict[str, str] = {}  # a drill's: passed, failed, inconclusive or skipped
     notes: tuple[str, ...] = ()
     error: str | None = None
 
@@ -51,6 +53,8 @@ class Outcome(Record, frozen=True, kw_only=True):
             lines.append(table(("state", "took", "step"), rows))
         if len(self.groups) > 1:
             lines.append(one_line("; ".join(f"{group}: {state}" for group, state in self.groups.items())))
+        if self.checks:
+            lines.append(table(("check", "result"), self.checks.items()))
         return "\n".join([*lines, *map(one_line, self.notes)])
 
 
@@ -62,6 +66,7 @@ class Draft:
     notes: Sequence[str] = ()
     pins: Mapping[str, object] = field(default_factory=dict)  # parameters that tie the command to this plan
     allow: tuple[str, ...] = ()  # risks that the request itself implies
+    restarts: bool = False  # see `Run.restarts`
 
 
 OnProgress = Callable[[Progress], None]

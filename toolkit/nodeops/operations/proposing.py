@@ -15,11 +15,13 @@ from nodeops.operations.look import Look, before, refusing
 from nodeops.operations.plan import Draft, Plan
 from nodeops.operations.retiring import Retire
 from nodeops.operations.reviewing import Proposal, basis_of, review
+from nodeops.operations.running import Abandon
 from nodeops.operations.state import Request, Run
 from nodeops.operations.step import Terms, flatten, restore
 
 # Names that many clusters share, and that so confirm nothing.
 STOCK_CONTEXTS = (None, "default", "admin", "kubernetes", "local", "context", "kubernetes-admin@kubernetes")
+_REPEATED = ("allow", "drain_timeout", "timeout")  # the terms that the command repeats
 NAME_RIGHTS = NAMESPACES.rights("get", name="kube-system")
 
 Drafter = Callable[[Look, Request], Draft]
@@ -42,20 +44,21 @@ def propose(
     request = Request(runbook, _written(asked))
     with refusing():
         look, name = Look(resolver), cluster_name(resolver.kube)
-        resumes = next((run for run in look.state.open if request in (run.request, run.pinned)), None)
-        draft = _resumed(resumes) if resumes else drafter(look, request)
+        earlier = next((run for run in look.state.open if request in (run.request, run.pinned)), None)
+        draft = _again(earlier) if earlier else drafter(look, request)
+        resumes = None if draft.restarts else earlier
         stages = tuple(tuple(stage) for stage in draft.stages if stage)
         steps = flatten(stages)
         views = [
             view for group in dict.fromkeys(s.group for s in steps if s.group) if (view := look.find(group))
         ]
         found = {view.group.id: before(view) for view in views}
-        if not resumes:
+        if not earlier:
             _refuse_if_busy(look, found)
         allowed = msgspec.structs.replace(terms, allow=tuple(dict.fromkeys((*terms.allow, *draft.allow))))
         verdict, cost = review(look, stages, allowed, resumes)
     settings = msgspec.structs.asdict(resolver.settings) | {"context": resolver.kube.context}
-    changed = {k: v for k, v in msgspec.structs.asdict(terms).items() if v != getattr(Terms(), k)}
+    changed = {k: v for k in _REPEATED if (v := getattr(terms, k)) != getattr(Terms(), k)}
     command = _command(runbook, _written({**asked, **draft.pins, **changed, **settings, "confirm": name}))
     proposal = Proposal(
         request=resumes.request if resumes else request,
@@ -66,6 +69,7 @@ def propose(
         before=found,
         basis=basis_of(look, found),
         resumes=resumes,
+        restarts=draft.restarts,
         notes=tuple(draft.notes),
     )
     done = resumes.done if resumes else ()
@@ -83,9 +87,14 @@ def propose(
     )
 
 
-def _resumed(run: Run) -> Draft:
-    note = f"This resumes the run that {run.who} began at {run.started:%Y-%m-%d %H:%M} UTC."
-    return Draft(stages=restore(run.stages), notes=[note], allow=run.allow)
+def _again(run: Run) -> Draft:
+    which = f"the run that {run.who} began at {run.started:%Y-%m-%d %H:%M} UTC"
+    stages = restore(run.stages)
+    if not run.restarts:
+        return Draft(stages=stages, notes=[f"This resumes {which}."], allow=run.allow)
+    own = [stage for stage in stages if not isinstance(stage[0], Abandon)]
+    clear = [Abandon(name=run.request.runbook, run_id=run.id)]
+    return Draft(stages=[clear, *own], notes=[f"This first clears what is left of {which}."], restarts=True)
 
 
 def _refuse_if_busy(look: Look, groups: Mapping[str, object]) -> None:

@@ -29,6 +29,7 @@ class Proposal:
     before: dict[str, Before]
     basis: str  # see `basis_of`
     resumes: Run | None
+    restarts: bool
     notes: tuple[str, ...]
 
 

@@ -17,16 +17,23 @@ from nodeops.operations.lock import LockLost
 from nodeops.operations.look import Look, before, digest
 from nodeops.operations.plan import OnProgress, Progress, StepResult
 from nodeops.operations.state import Ended, Run, State
-from nodeops.operations.step import Moved, Review, Step, StepState, Work, flatten, restore
+from nodeops.operations.step import Inconclusive, Moved, Review, Seen, Step, StepState, Work, flatten, restore
 from nodeops.waiting import check_cancelled, each, uncancelled
 
 ENDED_KEPT = 50
+UNFINISHED = "The run is unfinished: run it again to resume it, or run `abandon` to give it up."
+
+
+# The first kind that any error has is the kind of the whole run's failure.
+_STATES: dict[type[Failed], StepState] = {
+    OutcomeUnknown: "unknown",
+    Cancelled: "cancelled",
+    Inconclusive: "inconclusive",
+}
 
 
 def state_after(error: NodeopsError) -> StepState:
-    if isinstance(error, OutcomeUnknown):
-        return "unknown"
-    return "cancelled" if isinstance(error, Cancelled) else "failed"
+    return next((state for kind, state in _STATES.items() if isinstance(error, kind)), "failed")
 
 
 def close(work: Work, run: Run, outcome: str) -> None:
@@ -74,13 +81,12 @@ class Runner:
         self._done = set(run.done)
         self._errors: list[NodeopsError] = []
         self.results = [
-            StepResult(
-                step.name,
-                str(step),
-                *(("done", None, "by an earlier run") if n in run.done else ("pending",)),
-            )
-            for n, step in enumerate(self._steps)
+            StepResult(step.name, str(step), "pending", check=step.check or None) for step in self._steps
         ]
+        for number in run.done:
+            self.results[number] = msgspec.structs.replace(
+                self.results[number], state="done", detail="earlier"
+            )
 
     def run(self) -> Failed | None:
         """Returns what went wrong, with the next step, or None."""
@@ -114,7 +120,7 @@ class Runner:
             with uncancelled() if step.always else nullcontext():
                 check_cancelled()
                 tell(str(step), None)
-                step.run(replace(self._work, tell=tell))
+                seen = step.run(replace(self._work, tell=tell)) or Seen("done", None)
             self._done.add(number)
             with uncancelled():
                 self._work.store.update(self._with_done)
@@ -123,7 +129,7 @@ class Runner:
             self._errors.append(cause)
             self._record(number, state_after(cause), time.monotonic() - begun, str(cause))
             return False
-        self._record(number, "done", time.monotonic() - begun)
+        self._record(number, seen.state, time.monotonic() - begun, seen.detail)
         return True
 
     def _with_done(self, state: State) -> Json:
@@ -138,42 +144,35 @@ class Runner:
         self, number: int, state: StepState, seconds: float | None = None, detail: str | None = None
     ) -> None:
         step = self._steps[number]
-        self.results[number] = StepResult(step.name, str(step), state, seconds, detail)
+        self.results[number] = StepResult(step.name, str(step), state, seconds, detail, step.check or None)
         self._report(Progress(number, state, step.name, None, state))
 
     def _finish(self) -> Failed | None:
-        errors, closed = self._errors, False
+        errors, advice = self._errors, UNFINISHED
         try:
             if not errors:
                 close(self._work, self._run, "done")
                 return None
-            restored = all(number in self._done for number, step in enumerate(self._steps) if step.always)
-            hopeless = all(isinstance(error, Moved) for error in errors)
-            if restored and not self._work.in_doubt.is_set() and (hopeless or self._groups_untouched()):
+            if left := self._nothing_to_resume():
                 for step in reversed(self._steps):
                     step.undo(self._work)
                 close(self._work, self._run, "failed")
-                closed = True
+                advice = left
         except NodeopsError as error:
             errors = [*errors, error]
-        return _summary(errors, closed)
+        kind = next((kind for kind in _STATES if any(isinstance(error, kind) for error in errors)), Failed)
+        return kind(" ".join(dict.fromkeys(f"{str(error).rstrip('.')}." for error in errors)), advice)
 
-    def _groups_untouched(self) -> bool:
-        now = {group: self._work.find(group) for group in self._run.before}
-        return all(view and before(view) == self._run.before[group] for group, view in now.items())
-
-
-def _summary(errors: list[NodeopsError], closed: bool) -> Failed:
-    kind: type[Failed] = Failed
-    if any(isinstance(error, OutcomeUnknown) for error in errors):
-        kind = OutcomeUnknown
-    elif all(isinstance(error, Cancelled) for error in errors):
-        kind = Cancelled
-    message = " ".join(dict.fromkeys(f"{str(error).rstrip('.')}." for error in errors))
-    if not closed:
-        return kind(
-            message, "The run is unfinished: run it again to resume it, or run `abandon` to give it up."
-        )
-    if all(isinstance(error, Moved) for error in errors):
-        return kind(message, "Our cordons were lifted.")
-    return kind(message, "No node was added or removed, and none is left cordoned.")
+    def _nothing_to_resume(self) -> str | None:
+        """If a failed run can be closed, a sentence on what it leaves."""
+        restored = all(number in self._done for number, step in enumerate(self._steps) if step.always)
+        if not restored or self._work.in_doubt.is_set():
+            return None
+        if self._run.restarts:
+            return "The drill has cleaned up after itself."
+        if all(isinstance(error, Moved) for error in self._errors):
+            return "None of our cordons is left."
+        for group, then in self._run.before.items():
+            if not (view := self._work.find(group)) or before(view) != then:
+                return None
+        return "No node was removed, no size was changed, and none of our cordons is left."

@@ -66,6 +66,7 @@ class Run(Record, frozen=True, kw_only=True):
     allow: tuple[str, ...] = ()
     stages: tuple[tuple[Json, ...], ...]
     before: dict[str, Before]
+    restarts: bool = False  # a drill is not resumed: it is cleared away and begun again
     workloads: tuple[Workload, ...] = ()
     done: tuple[int, ...] = ()  # steps are numbered through all stages
 

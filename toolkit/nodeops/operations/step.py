@@ -26,11 +26,22 @@ from nodeops.providers.base import Rereads, Stale, Write
 READ_BACK_SECONDS = 30.0
 RACES = 6  # how often a write may lose to another writer before we give up
 
-StepState = Literal["pending", "running", "done", "failed", "unknown", "cancelled", "skipped"]
+StepState = Literal["pending", "running", "done", "failed", "unknown", "cancelled", "skipped", "inconclusive"]
 
 
 class Moved(Failed):
     """Someone else changed the group, so the plan no longer makes sense and cannot be resumed."""
+
+
+class Inconclusive(Failed):
+    """Something besides a drill moved a size, so the drill shows nothing either way."""
+
+
+class Seen(Record, frozen=True):
+    """How a step ended, where there is more to say than that it did."""
+
+    state: Literal["done", "skipped"]
+    detail: str | None
 
 
 class Terms(Record, frozen=True):
@@ -39,6 +50,7 @@ class Terms(Record, frozen=True):
     allow: tuple[str, ...] = ()
     drain_timeout: float = 600  # for each node, with the replacements of its pods
     timeout: float = 900  # for Nodes to become Ready or to go
+    capture: str | None = None  # where a drill saves its capture
 
 
 class Review(Record, frozen=True):
@@ -57,12 +69,13 @@ class Step(Record, frozen=True, kw_only=True, omit_defaults=True, tag_field="ste
     group: str = ""  # its ID; empty for the cluster as a whole. One group's steps run in order
     name: str = ""
     always: bool = False  # it restores something, so it runs even after a failure or a cancel
+    check: str = ""  # in a drill, the check that this step passes or fails
 
     def review(self, look: Look) -> Review:
         """Read only. Raise Refused if the step cannot be done at all."""
         return Review()
 
-    def run(self, work: "Work") -> None:
+    def run(self, work: "Work") -> Seen | None:
         raise NotImplementedError
 
     def undo(self, work: "Work") -> None:

@@ -161,3 +161,14 @@ class AskedPerNode(Protocol):
 
     def other_calls(self, nodes: int, groups: int) -> int:
         """The calls of one upstream loop besides its lookups."""
+
+
+@runtime_checkable
+class InstallsAutoscaler(Protocol):
+    """Where one object makes an autoscaler run, a drill can bring its own, with a cap on the cluster."""
+
+    def install_autoscaler(self, most_nodes: int | None) -> Write | None:
+        """Create one that scales down within seconds, marked as ours. None if there is one already."""
+
+    def uninstall_autoscaler(self) -> Write | None:
+        """Delete the one that we marked. None if there is no such one."""

@@ -50,7 +50,8 @@ class Exoscale(Pools):
         if spec.min is not None or spec.max is not None:
             advice = "Leave them out, and add `--nodes=MIN:MAX:NAME` to the autoscaler's flags."
             raise Refused("Exoscale does not store bounds", advice)
-        model = self._settings(like) if spec.like else Pool()
+        neighbour = self._settings(like)
+        model = neighbour if spec.like else Pool()
         disk = spec.disk_gb or model.disk_size or DEFAULT_DISK_GB
         if spec.size < 1 or disk not in DISK_GB:
             raise Refused(
@@ -59,14 +60,21 @@ class Exoscale(Pools):
         kind = (
             model.instance_type.id if not spec.machine_type and spec.like else self._type(spec.machine_type)
         )
-        body = {"name": spec.name, "size": spec.size, "disk_size": disk, "instance_type": {"id": kind}}
-        body |= {"labels": (model.labels or {}) | spec.labels, "taints": model.taints or {}}
+        body = {
+            "name": spec.name,
+            "size": spec.size,
+            "disk_size": disk,
+            "instance_type": {"id": kind},
+            "labels": (model.labels or {}) | spec.labels,
+            "taints": model.taints or {},
+            # Without these its Nodes would join, and their pods could reach no others.
+            "security_groups": [{"id": link.id} for link in neighbour.security_groups or ()],
+            "private_networks": [{"id": link.id} for link in neighbour.private_networks or ()],
+        }
+        note = f"{spec.name} gets the security groups and private networks of {like.name}."
         return Write(
             lambda: self._finish(self._api.create_sks_nodepool(id=like.ref["cluster"], **body)),
-            notes=(
-                *self._over_quota(spec.size),
-                f"{spec.name} gets no security groups or private networks: add any with `exo`.",
-            ),
+            notes=(*self._over_quota(spec.size), note),
         )
 
     def _scale(self, group: NodeGroup, size: int) -> Callable[[], None]:

@@ -63,6 +63,8 @@ class Pool(Reply, frozen=True):
     instance_type: Link = Link()
     instances: tuple[Machine, ...] | None = None
     disk_size: int | None = None
+    security_groups: tuple[Link, ...] | None = None
+    private_networks: tuple[Link, ...] | None = None
     labels: dict[str, str] | None = None
     taints: dict[str, dict[str, str]] | None = None
 
@@ -146,7 +148,9 @@ class Pools:
             self._api.get_instance_pool(id=group.ref["pool"])
             if "cluster" in group.ref:
                 self._api.list_sks_clusters()
-            if group.bounds_from != "flags":
+            found = self._site.autoscaler().installation
+            old = found and found.version and found.version < (1, 31)  # 1.30 asks for it only once a loop
+            if group.bounds_from != "flags" and not old:
                 self._api.get_quota(entity="instance")
             for other in known:
                 self._api.get_instance_pool(id=other.ref["pool"])

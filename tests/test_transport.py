@@ -1,0 +1,147 @@
+"""Deadlines, retries and the ledger, against a server that follows a script."""
+
+import contextlib
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import requests
+
+from nodeops.errors import ApiError, OutcomeUnknown, Refused
+from nodeops.ledger import BudgetSpent, endpoint_of, metered
+from nodeops.transport import Service, Transport, guarded_by
+from nodeops.waiting import Clock
+
+SECRET = "s3cr3t-value"
+
+
+class NoWaiting(Clock):
+    def __init__(self):
+        self.slept = []
+
+    def sleep(self, seconds):
+        self.slept.append(seconds)
+
+
+class Scripted(BaseHTTPRequestHandler):
+    def answer(self):
+        self.server.seen.append(self.command)
+        step = self.server.script.pop(0) if self.server.script else (200, {}, b"{}")
+        if step == "hang":
+            self.server.over.wait()
+        elif step == "trickle":
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 100000\r\n\r\n")
+            with contextlib.suppress(OSError):
+                while not self.server.over.wait(0.02):
+                    self.wfile.write(b" ")
+        else:
+            status, headers, body = step
+            self.send_response(status)
+            for name, value in {"Content-Length": len(body), **headers}.items():
+                self.send_header(name, str(value))
+            self.end_headers()
+            self.wfile.write(body)
+
+    do_GET = do_PUT = answer
+
+    def log_message(self, *_):
+        pass
+
+
+class Rig:
+    def __init__(self, server, timeout=30):
+        self.server, self.clock, self.session = server, NoWaiting(), requests.Session()
+        self.transport = Transport(self.clock, timeout)
+        self.transport.mount(self.session, Service("Cloud", "Check the key.", (SECRET,)))
+
+    def call(self, method, *script):
+        self.server.script += script
+        return self.session.request(method, f"http://127.0.0.1:{self.server.server_port}/v2/pool/42?key=x")
+
+
+@pytest.fixture
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Scripted) as running:
+        running.script, running.seen, running.over = [], [], threading.Event()
+        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
+        yield running
+        running.over.set()
+        running.shutdown()
+
+
+@pytest.mark.parametrize("method", ["GET", "PUT"])
+def test_a_throttled_call_waits_as_told_and_is_sent_again(server, method):
+    rig = Rig(server)
+    assert rig.call(method, (429, {"Retry-After": "7"}, b"Too many requests")).json() == {}
+    assert rig.clock.slept == [7]
+    assert [call.status for call in rig.transport.ledger.calls()] == [429, 200]
+
+
+def test_a_wait_past_the_deadline_is_reported_and_not_slept(server):
+    rig = Rig(server)
+    with pytest.raises(ApiError, match="try again in 60 min"):
+        rig.call("GET", (429, {"Retry-After": "3600"}, b""))
+    assert rig.clock.slept == []
+
+
+def test_a_read_survives_server_errors(server):
+    assert Rig(server).call("GET", (500, {}, b""), (503, {}, b"")).status_code == 200
+
+
+@pytest.mark.parametrize("fault", [(500, {}, b""), "hang"])
+def test_a_write_that_may_have_landed_is_never_sent_again(server, fault):
+    rig = Rig(server, timeout=0.5 if fault == "hang" else 30)
+    with pytest.raises(OutcomeUnknown):
+        rig.call("PUT", fault)
+    assert len(rig.transport.ledger.calls()) == 1
+
+
+@pytest.mark.parametrize("fault", ["hang", "trickle"])
+def test_a_reply_that_never_ends_meets_the_deadline(server, fault):
+    with pytest.raises(ApiError, match="timed out"):
+        Rig(server, timeout=0.2).call("GET", fault, fault)
+
+
+def test_a_write_that_could_not_connect_is_known_not_to_have_landed(server):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(ApiError, match=r"Cannot reach Cloud at 127\.0\.0\.1:\d+: Connection refused"):
+            Rig(server).session.put(f"http://127.0.0.1:{closed.getsockname()[1]}/")
+
+
+def test_an_error_quotes_only_the_message_and_no_secret(server):
+    body = f'{{"error": {{"message": "bad key {SECRET}\\u001b[2J"}}, "echo": "cloud-init"}}'.encode()
+    with pytest.raises(ApiError) as caught:
+        Rig(server).call("GET", (403, {}, body))
+    assert (
+        str(caught.value) == "Cloud answered GET /v2/pool/42 with 403: bad key [redacted] [2J. Check the key."
+    )
+
+
+def test_a_proxy_s_page_is_not_taken_for_an_answer(server):
+    with pytest.raises(ApiError, match="not JSON"):
+        Rig(server).call("GET", (200, {}, b"<html>Log in</html>"))
+
+
+def test_a_budget_counts_retries_and_is_never_exceeded(server):
+    with metered(2) as meter, pytest.raises(BudgetSpent):
+        Rig(server).call("GET", *[(500, {}, b"")] * 4)
+    assert len(server.seen) == len(meter.calls) == 2
+
+
+def test_a_guard_stops_writes_and_lets_reads_through(server):
+    def refuse():
+        raise Refused("no")
+
+    rig = Rig(server)
+    with guarded_by(refuse):
+        rig.call("GET")
+        with pytest.raises(Refused):
+            rig.call("PUT")
+    assert server.seen == ["GET"]
+
+
+def test_endpoints_fold_ids_and_drop_queries():
+    url = "https://api.example/v2/pool/1c02381c-275a-42cc-b2ba-6247754992f4:scale?token=x"
+    assert endpoint_of(url) == "/v2/pool/{id}:scale"
