@@ -42,7 +42,7 @@ DEFAULTS = GROUP_OPTIONS | {
 }
 _FLAG = re.compile(r"--?([a-zA-Z][\w-]*)(?:=(.*))?", re.DOTALL)
 _BOUNDS = re.compile(r"(\d{1,9}):(\d{1,9}):(.+)")
-_SECRET_NAME = re.compile(r"token|secret|password|key$", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"token|secret|passw|credential|auth|dsn|key$", re.IGNORECASE)
 
 
 class Flags(Record, frozen=True):

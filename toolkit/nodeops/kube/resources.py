@@ -50,3 +50,5 @@ VOLUMES = Resource("v1", "persistentvolumes", Volume)
 CONFIG_MAPS = Resource("v1", "configmaps", ConfigMap)
 NAMESPACES = Resource("v1", "namespaces", Object)
 BUDGETS = Resource("policy/v1", "poddisruptionbudgets", Budget)
+
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"  # selects the pods that still hold room

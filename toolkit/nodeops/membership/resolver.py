@@ -48,8 +48,14 @@ class Resolver:
         self._providers: dict[Place, Provider] = {}
         self._listing: Future[Sequence[Node]] = Future()
         self._autoscaler: Future[Autoscaler] = Future()
+        self._claims: Future[Collection[str]] = Future()
         self._site = Site(
-            kube, kube.transport, settings, lambda: self._listing.result(), lambda: self._autoscaler.result()
+            kube,
+            kube.transport,
+            settings,
+            lambda: self._listing.result(),
+            lambda: self._autoscaler.result(),
+            lambda: self._claims.result(),
         )
         self._join: Join | None = None
         self._cached: Membership | None = None
@@ -163,7 +169,7 @@ class Resolver:
         listing: Future[Sequence[Node]] = Future()
         self._listing = listing
         self._autoscaler = start(partial(read_autoscaler, self.kube))
-        claimed = start(self._claimed)
+        self._claims = start(self._claimed)
         reading: dict[Place, Future[Inventory]] = {}
 
         def look_in(places: Collection[Place | None]) -> None:
@@ -194,7 +200,7 @@ class Resolver:
         for place, future in reading.items():
             try:
                 ours = narrow(
-                    future.result(), nodes, expected[place], self._autoscaler.result(), claimed.result()
+                    future.result(), nodes, expected[place], self._autoscaler.result(), self._claims.result()
                 )
                 clouds.append(CloudRead(*place, ours, as_of, seen))
             except NodeopsError as error:

@@ -11,9 +11,8 @@ from nodeops.errors import ApiError, Failed, OutcomeUnknown, TimedOut
 from nodeops.kube.client import Kube
 from nodeops.kube.fit import Layout
 from nodeops.kube.objects import Node, Pod
-from nodeops.kube.resources import BUDGETS, NODES, PODS, VOLUMES
+from nodeops.kube.resources import BUDGETS, NODES, PODS, UNFINISHED, VOLUMES
 from nodeops.operations import risks
-from nodeops.operations.look import UNFINISHED
 from nodeops.operations.state import Workload, persist
 from nodeops.operations.step import Work
 from nodeops.text import count, some, span

@@ -12,7 +12,7 @@ import msgspec
 
 from nodeops.errors import ApiError, ReadFailed, Refused
 from nodeops.kube.fit import Layout
-from nodeops.kube.resources import BUDGETS, PODS, VOLUMES
+from nodeops.kube.resources import BUDGETS, PODS, UNFINISHED, VOLUMES
 from nodeops.membership.records import GroupView, Member
 from nodeops.membership.resolver import Resolver
 from nodeops.model import NodeGroup
@@ -20,7 +20,6 @@ from nodeops.operations.state import Before, Ended, Request, Store
 from nodeops.providers.base import Rereads
 from nodeops.waiting import start
 
-UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 LAYOUT_RIGHTS = (*PODS.rights("list"), *BUDGETS.rights("list"), *VOLUMES.rights("list"))
 
 

@@ -12,9 +12,9 @@ from nodeops.autoscaler.reading import DEPLOYMENTS
 from nodeops.errors import Failed, Refused
 from nodeops.kube.client import Kube
 from nodeops.kube.objects import Json
-from nodeops.kube.resources import PODS, Right
+from nodeops.kube.resources import PODS, UNFINISHED, Right
 from nodeops.membership.records import GroupView
-from nodeops.operations.look import UNFINISHED, Look, able
+from nodeops.operations.look import Look, able
 from nodeops.operations.plan import Draft
 from nodeops.operations.state import State, Stopped, persist
 from nodeops.operations.step import Review, Step, Work

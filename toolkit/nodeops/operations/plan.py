@@ -106,6 +106,6 @@ class Plan:
             lines += [f"  and {len(self.moves) - MOVES_SHOWN:,} more"] * (len(self.moves) > MOVES_SHOWN)
         lines += [f"Note: {note}" for note in self.notes]
         lines += [f"BLOCKED: {blocker}" for blocker in self.blockers]
-        if self.steps and not self.blockers:
+        if self.steps and self.command and not self.blockers:
             lines += ["To apply it:", f"  {self.command}"]
         return "\n".join(map(one_line, lines))

@@ -41,6 +41,7 @@ class Site:
     # These wait for reads that run beside the inventory, so start the cloud's calls before asking.
     nodes: Callable[[], Sequence[Node]]
     autoscaler: Callable[[], Autoscaler]
+    claimed: Callable[[], Collection[str]]  # the IDs of the groups that nodeops has changed here before
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ from typing import Literal
 
 from nodeops.errors import Failed, ReadFailed
 from nodeops.kube.objects import Event, Pod
-from nodeops.kube.resources import EVENTS, PODS
+from nodeops.kube.resources import EVENTS, PODS, UNFINISHED
 from nodeops.kube.watching import Mirror
 from nodeops.membership.records import GroupView
 from nodeops.operations.drills.load import MARK
-from nodeops.operations.look import UNFINISHED, Look
+from nodeops.operations.look import Look
 from nodeops.operations.risks import to_evict
 from nodeops.operations.step import Inconclusive, Review, Seen, Step, Work
 from nodeops.text import count, scrub, some, span
