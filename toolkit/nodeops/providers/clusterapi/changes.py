@@ -165,7 +165,8 @@ class ClusterApi(Reader):
             slot.copy(spec.name, {"metadata": metadata, "replicas": spec.size if spec.max is None else None})
 
         def made() -> NodeGroup | None:
-            return next((group for group in self.inventory().groups if spec.name in group.aliases), None)
+            sized = (group for group in self.inventory().groups if group.target is not None)
+            return next((group for group in sized if spec.name in group.aliases), None)
 
         self._change(model, append)
         group = self._clock.wait_for(made, f"the topology controller to create {spec.name}", REACT_SECONDS)

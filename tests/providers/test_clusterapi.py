@@ -1,0 +1,255 @@
+"""What is particular to Cluster API: its kinds and versions, topologies, and the management cluster."""
+
+import math
+
+import pytest
+
+import nodeops
+from nodeops.errors import Failed, InputError, ReadFailed, Refused
+from nodeops.providers.base import Stale
+from nodeops.sandbox.engine import wait_for
+from support.machine_api import Rig, before_write, upstream
+
+MIN, MAX = (f"cluster.x-k8s.io/cluster-api-autoscaler-node-group-{end}-size" for end in ("min", "max"))
+ENTRIES = "/spec/topology/workers/machineDeployments"
+
+
+@pytest.fixture(params=["v1beta2 own", "v1beta2 upstream", "v1beta1 upstream"])
+def each_schema(request, start):
+    version, source = request.param.split()
+    definitions = upstream("cluster-api", version) if source == "upstream" else ()
+    return lambda **options: start(version=version, definitions=definitions, **options)
+
+
+@pytest.fixture
+def start(sandbox):
+    boxes = []
+
+    def started(real=True, bare=True, **options):
+        boxes.append(sandbox("clusterapi", real=real, bare=bare, **options))
+        return Rig(boxes[-1])
+
+    yield started
+    assert not [denial for box in boxes for denial in box.cloud.topology.denials]
+
+
+def cluster_path(rig):
+    return f"{rig.cloud.collection('clusters')}/sandbox"
+
+
+def entries(rig):
+    workers = rig.api.get(cluster_path(rig))["spec"]["topology"].get("workers", {})
+    return {entry["name"]: entry for entry in workers.get("machineDeployments", ())}
+
+
+def test_every_kind_of_group_is_read_and_changed(each_schema):
+    rig = each_schema(sets=["system"], pools=["batch"])
+    assert {view.group.id: (view.instances, view.ready) for view in rig.cluster.membership().groups} == {
+        "MachinePool/fleet/batch": (4, 3),
+        "MachineDeployment/fleet/gpu": (0, 0),
+        "MachineSet/fleet/system": (1, 1),
+        "MachineDeployment/fleet/workers": (8, 8),
+    }
+    assert rig.group("fleet/workers").name == "workers"
+
+    rig.apply(rig.plan.scale(["system", "batch"], [3, 5]))
+    victims = {min(rig.names("workers")), min(rig.names("system"))}
+    staying = (rig.names("workers") | rig.names("system")) - victims
+    rig.apply(rig.plan.remove_nodes(sorted(victims)))
+    assert rig.names("workers") | rig.names("system") == staying
+
+    with pytest.raises(Refused, match="MachinePool without Machines"):
+        rig.plan.scale("batch", 4)
+    rig.apply(rig.plan.turndown("batch"))
+    assert (rig.cloud.size("batch"), rig.cloud.bounds("batch")) == (0, None)
+    rig.apply(rig.plan.turnup())
+    assert (rig.view("batch").ready, rig.cloud.bounds("batch")) == (5, (1, 10))
+
+    rig.apply(rig.plan.create("extra", 2, like="workers", min=1, max=3, labels={"team": "a"}))
+    rig.apply(rig.plan.label("extra", {"team": None, "tier": "b"}))
+    rig.apply(rig.plan.scale("extra", 3))
+    for member in rig.view("extra").members:
+        labels = member.node.metadata.labels
+        assert (labels.get("team"), labels["tier"], labels["workload"]) == (None, "b", "general")
+    assert rig.view("workers").instances == 7
+    rig.apply(rig.plan.delete("extra"))
+    assert "extra" not in [view.group.name for view in rig.cluster.resolver.refresh().groups]
+
+
+def test_a_topology_is_changed_in_the_cluster_object(each_schema):
+    rig = each_schema(topology=["workers", "system"])
+    before = entries(rig)
+    assert rig.group("system").controllers == ("the topology of Cluster fleet/sandbox",)
+    assert rig.group("workers").controllers == ()
+
+    rig.apply(rig.plan.scale(["system", "workers"], [3, 7]))
+    rig.apply(rig.plan.scale("system", 2))
+    assert entries(rig) == before | {"system": before["system"] | {"replicas": 2}}
+
+    rig.apply(rig.plan.pause("workers"))
+    assert (rig.cloud.bounds("workers"), rig.cloud.size("workers")) == (None, 7)
+    rig.api.patch(cluster_path(rig), [{"op": "add", "path": f"{ENTRIES}/0/replicas", "value": 7}])
+    rig.apply(rig.plan.resume())
+    assert (entries(rig)["workers"], rig.cloud.size("workers")) == (before["workers"], 7)
+
+    with pytest.raises(Refused, match="from 2 to 1 at once"):
+        rig.plan.set_bounds("system", 1, 1)
+    rig.apply(rig.plan.set_bounds("system", 1, 4))
+    assert ("replicas" in entries(rig)["system"], rig.cloud.size("system")) == (False, 2)
+
+    rig.apply(rig.plan.create("extra", 2, like="workers", min=1, max=3))
+    rig.apply(rig.plan.label("extra", {"team": "a"}))
+    assert entries(rig)["extra"]["metadata"]["labels"] == {"workload": "general", "team": "a"}
+    assert rig.view("extra").ready == 2
+    for name in ("workers", "extra", "system"):  # the last leaves no empty list behind
+        rig.apply(rig.plan.delete(name))
+    assert "workers" not in rig.api.get(cluster_path(rig))["spec"]["topology"]
+
+
+def test_an_entry_left_without_metadata_loses_the_key(each_schema):
+    rig = each_schema(topology=["workers"])
+    only_bounds = {"annotations": {MAX: "20"}}
+    rig.api.patch(
+        cluster_path(rig), [{"op": "replace", "path": f"{ENTRIES}/0/metadata", "value": only_bounds}]
+    )
+    wait_for(lambda: rig.cloud.bounds("workers") == (0, 20))
+    rig.apply(rig.plan.pause("workers"))
+    assert entries(rig)["workers"] == {"class": "workers", "name": "workers"}
+    rig.apply(rig.plan.resume())
+    assert entries(rig)["workers"]["metadata"] == only_bounds
+
+
+def test_an_entry_that_moves_in_the_list_is_still_the_one_changed(start):
+    rig = start(topology=["gpu", "system"])
+    write = rig.provider.resize(rig.group("gpu"), 1, {})
+    swap = [{"op": "move", "from": f"{ENTRIES}/1", "path": f"{ENTRIES}/0"}]
+    with before_write(0, lambda: rig.api.patch(cluster_path(rig), swap)):
+        write.send()
+    assert {name: entry["replicas"] for name, entry in entries(rig).items()} == {"gpu": 1, "system": 1}
+    write = rig.provider.resize(rig.group("gpu"), 2, {})
+    other = [{"op": "replace", "path": f"{ENTRIES}/0/replicas", "value": 3}]
+    with pytest.raises(Stale), before_write(0, lambda: rig.api.patch(cluster_path(rig), other)):
+        write.send()
+
+
+@pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])
+def test_bounds_are_paused_where_they_come_from(start, version):
+    rig = start(real=False, version=version, topology=["workers", "gpu"])
+    rig.edit("gpu", {"metadata": {"annotations": {MIN: "0", MAX: "2"}}})
+    before = entries(rig)
+    rig.apply(rig.plan.pause("gpu"))
+    assert rig.cloud.bounds("gpu") is None
+    rig.apply(rig.plan.resume())
+    assert (rig.cloud.bounds("gpu"), entries(rig)) == ((0, 2), before)
+
+    marks = {"metadata": {"annotations": {MIN: "1", MAX: "9"}}}
+    inherited = {"class": "workers"} | ({"template": marks} if version == "v1beta1" else marks)
+    classes = {"spec": {"workers": {"machineDeployments": [inherited]}}}
+    rig.api.patch(f"{rig.cloud.collection('clusterclasses')}/standard", classes)
+    with pytest.raises(Refused, match="come from its ClusterClass"):
+        rig.plan.pause("workers")
+
+
+def test_during_a_rollout_a_group_is_one_group_and_shrinks_only_to_zero(start):
+    rig = start()
+    rig.box.machines.never_register = True  # holds the rollout at its first new Machine
+    rig.edit("workers", {"spec": {"template": {"spec": {"version": "v1.35.0"}}}})
+    wait_for(lambda: rig.view("workers").instances == 9)
+    assert len(rig.cluster.membership().groups) == 4
+    group, instances = rig.group("workers"), rig.instances("workers")
+    with pytest.raises(Refused, match="rollout"):
+        rig.provider.remove(group, instances[:1])
+    rig.provider.remove(group, instances).send()
+    rig.until("workers", 0)
+
+
+def test_a_pool_with_machines_gives_up_the_chosen_one(start):
+    rig = start(pools=["workers"], pool_machines=True)
+    before = rig.names("workers")
+    rig.apply(rig.plan.remove_nodes(max(before)))
+    assert rig.names("workers") == before - {max(before)}
+
+
+def test_what_would_be_accepted_and_ignored_is_refused(start):
+    rig = start(real=False, pools=["batch"])
+    rig.edit("workers", {"metadata": {"annotations": {"cluster.x-k8s.io/paused": ""}}})
+    assert rig.group("workers").problem == "fleet/workers is paused"
+    rig.edit("batch", {"metadata": {"annotations": {"cluster.x-k8s.io/replicas-managed-by": ""}}})
+    for group, reason in (
+        ("workers", "annotation cluster.x-k8s.io/paused"),
+        ("batch", "outside Cluster API"),
+    ):
+        with pytest.raises(Refused, match=reason):
+            rig.plan.scale(group, 9)
+    with pytest.raises(Refused, match=r"Use node\.cluster\.x-k8s\.io/team"):
+        rig.plan.label("system", {"acme.io/team": "a"})
+    with pytest.raises(Refused, match="finds Machines by"):
+        rig.plan.label("system", {"cluster.x-k8s.io/deployment-name": "a"})
+    with pytest.raises(Refused, match="already has: large"):
+        rig.plan.create("extra", 1, machine_type="huge")
+    rig.api.patch(cluster_path(rig), {"spec": {"paused": True}})
+    with pytest.raises(Refused, match="Cluster fleet/sandbox is paused"):
+        rig.plan.scale("system", 2)
+    assert not rig.cloud.writes
+
+
+def test_an_empty_delete_annotation_counts(start):
+    rig = start(real=False)
+    victim, other, *_ = rig.instances("workers")
+    rig.annotate(other.id, {rig.cloud.delete_annotation: ""})
+    with pytest.raises(Refused, match=other.id):
+        rig.plan.remove_nodes(victim.id)
+
+
+def test_a_v1beta2_machine_that_is_out_of_quota_fails_the_scale_though_it_never_turns_failed(start):
+    rig = start(real=False)
+    rig.cloud.trouble = "quota"
+    with pytest.raises(Failed, match="VcpuLimitExceeded"):
+        rig.plan.scale("gpu", 1).apply("sandbox")
+
+
+def test_a_separate_management_cluster(sandbox):
+    box = sandbox("clusterapi", real=True, bare=True, management=True)
+    node = box.cloud.members("workers")[0].name
+    with pytest.raises(ReadFailed, match=r"Cluster fleet/sandbox .* --management-context"):
+        nodeops.connect().group_of(node)
+    with pytest.raises(ReadFailed, match="context 'sandbox' has no Cluster API objects"):
+        nodeops.connect(management_context="sandbox").group_of(node)
+    with pytest.raises((InputError, ReadFailed), match="Did you mean 'management'"):
+        nodeops.connect(management_context="managment").group_of(node)
+    rig = Rig(box, management_context="management")
+    rig.apply(rig.plan.remove_nodes(node))
+    assert (box.cloud.size("workers"), node in rig.names("workers")) == (7, False)
+
+
+@pytest.mark.parametrize("bare", [True, False], ids=["by provider ID", "by the autoscaler's flags"])
+def test_nodes_that_name_only_their_machine_find_their_own_cluster(start, bare):
+    rig = start(real=False, bare=bare, sparse=True)
+    membership = rig.cluster.membership()
+    assert [view.group.id for view in membership.groups] == sorted(
+        map(rig.cloud.autoscaler_id, rig.cloud.groups())
+    )
+    assert {member.source for member in membership.members} == {"cloud"}
+
+
+def test_a_role_without_machine_pools_or_clusters_still_reads(start):
+    rig = start(real=False, topology=["system"])
+    rig.cloud.fail("machinepools|clusters", status=403, times=math.inf)
+    membership = rig.cluster.membership()
+    assert [gap.source for gap in membership.gaps] == [
+        "MachinePools",
+        "the topology of Cluster fleet/sandbox",
+    ]
+    assert membership.group("workers").ready == 8
+    rig.plan.scale("workers", 9)
+    with pytest.raises(Refused, match="403"):
+        rig.plan.scale("system", 2)
+
+
+def test_the_older_version_is_looked_for_only_once(start):
+    rig = start(real=False, version="v1beta1")
+    rig.cluster.membership()
+    wait_for(lambda: rig.cloud.calls.total() == 8)
+    rig.cloud.calls.clear()
+    assert rig.view("workers").ready == 8
+    assert rig.cloud.calls.total() == 4

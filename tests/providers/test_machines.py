@@ -1,0 +1,256 @@
+"""What Cluster API and OpenShift share: above all, that the chosen Machine goes, and no other."""
+
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nodeops.errors import Failed, OutcomeUnknown, Refused
+from nodeops.kube.quantities import amounts
+from nodeops.model import GroupSpec
+from nodeops.providers.base import Stale
+from nodeops.providers.machines import annotations
+from nodeops.providers.registry import MODULES
+from nodeops.sandbox.engine import wait_for
+from support.machine_api import Killed, Rig, before_write, die
+
+BOTH = pytest.mark.parametrize("provider", ["clusterapi", "openshift"])
+OWNERS = pytest.mark.parametrize(
+    ("provider", "options"),
+    [("clusterapi", {}), ("clusterapi", {"topology": ["workers"]}), ("openshift", {})],
+    ids=["deployment", "topology", "openshift"],
+)
+
+
+def start(sandbox, provider, real=True, **options):
+    rig = Rig(sandbox(provider, real=real, bare=True, **options))
+    if "topology" in options:  # make the Cluster the owner of replicas
+        entry = "/spec/topology/workers/machineDeployments/0"
+        steps = [{"op": "remove", "path": f"{entry}/metadata/annotations"}]
+        steps.append({"op": "add", "path": f"{entry}/replicas", "value": 8})
+        rig.api.patch(f"{rig.cloud.collection('clusters')}/sandbox", steps)
+        wait_for(lambda: not rig.cloud.bounds("workers"))
+    return rig
+
+
+@OWNERS
+def test_a_removal_that_died_at_any_point_is_finished_without_costing_another_machine(
+    sandbox, provider, options
+):
+    rig = start(sandbox, provider, **options)
+    for fatal_write in range(3):  # two annotations, and then replicas
+        group, before = rig.group("workers"), rig.names("workers")
+        victims = rig.instances("workers")[:2]
+        write = rig.provider.remove(group, victims)
+        with pytest.raises(Killed), before_write(fatal_write, die):
+            write.send()
+        again = rig.provider.reread(group)
+        assert [one.state for one in again.instances] == ["running"] * len(before)
+        rig.provider.remove(again.groups[0], victims).send()
+        rig.until("workers", len(before) - 2)
+        assert rig.names("workers") == before - {victim.id for victim in victims}
+
+
+@OWNERS
+def test_a_machine_counts_as_deleting_as_soon_as_replicas_are_lowered(
+    sandbox, provider, options, monkeypatch
+):
+    rig = start(sandbox, provider, **options)
+    group, before, victim = rig.group("workers"), rig.names("workers"), rig.instances("workers")[3]
+    rig.cloud.halted = True
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(rig.provider, "_see_go", lambda *_: die())
+        rig.provider.remove(group, [victim]).send()
+    again = rig.provider.reread(group)
+    assert again.groups[0].target == 7
+    assert [one.id for one in again.instances if one.state == "deleting"] == [victim.id]
+    repeat = rig.provider.remove(again.groups[0], [victim])
+    rig.cloud.halted = False
+    repeat.send()
+    rig.until("workers", 7)
+    assert rig.names("workers") == before - {victim.id}
+
+
+@BOTH
+def test_a_write_is_conditional_on_the_size_and_on_nothing_else(sandbox, provider):
+    rig = start(sandbox, provider)
+    write = rig.provider.resize(rig.group("workers"), 9, {})
+    with before_write(0, lambda: rig.edit("workers", {"metadata": {"labels": {"touched": "yes"}}})):
+        write.send()
+    rig.until("workers", 9)
+
+    write = rig.provider.remove(rig.group("workers"), rig.instances("workers")[:1])
+    with (
+        pytest.raises(Stale, match="went from 9 to 10"),
+        before_write(1, lambda: rig.cloud.resize("workers", 10)),
+    ):
+        write.send()
+    assert (rig.cloud.size("workers"), rig.marked()) == (10, set())
+
+    with pytest.raises(Stale, match="chosen and drained"):
+        rig.provider.resize(rig.group("workers"), 5, {})
+
+
+@BOTH
+def test_other_marks_refuse_a_removal_and_our_own_leftovers_are_cleared(sandbox, provider):
+    rig = start(sandbox, provider)
+    group, before = rig.group("workers"), rig.names("workers")
+    victim, other, *_ = rig.instances("workers")
+    rig.annotate(other.id, {rig.cloud.delete_annotation: "yes"})
+    with pytest.raises(Refused, match=f"might go instead: {other.id}"):
+        rig.provider.remove(group, [victim])
+    rig.annotate(other.id, {rig.cloud.delete_annotation: "nodeops"})
+    rig.provider.remove(group, [victim]).send()
+    rig.until("workers", 7)
+    assert (rig.names("workers"), rig.marked()) == (before - {victim.id}, set())
+
+
+@pytest.mark.parametrize(("provider", "options"), [("clusterapi", {"version": "v1beta1"}), ("openshift", {})])
+def test_a_failed_machine_must_go_first(sandbox, provider, options):
+    rig = start(sandbox, provider, **options)
+    rig.cloud.trouble = "quota"
+    rig.cloud.resize("workers", 9)
+    [failed] = wait_for(lambda: [one for one in rig.instances("workers") if one.state == "failed"])
+    assert "quota" in failed.problem
+    healthy = [one for one in rig.instances("workers") if one.node]
+    with pytest.raises(Refused, match=f"failed Machines that might go instead: {failed.id}"):
+        rig.provider.remove(rig.group("workers"), healthy[:1])
+    rig.apply(rig.plan.scale("workers", 7))
+    rig.until("workers", 7)
+
+
+@BOTH
+def test_the_mark_is_taken_off_only_when_the_size_write_certainly_failed(sandbox, provider):
+    rig = start(sandbox, provider, real=False)
+    group, victim = rig.group("workers"), rig.instances("workers")[0]
+    rig.cloud.fail("/scale", status=422)
+    with pytest.raises(Failed, match="Nothing was removed") as refusal:
+        rig.provider.remove(group, [victim]).send()
+    assert not isinstance(refusal.value, OutcomeUnknown)
+    assert not rig.marked()
+    rig.cloud.fail("/scale", status=504)
+    with pytest.raises(OutcomeUnknown):
+        rig.provider.remove(group, [victim]).send()
+    assert rig.marked() == {victim.id}
+
+
+@BOTH
+def test_a_size_that_is_put_back_is_reported(sandbox, provider, monkeypatch):
+    rig = start(sandbox, provider, real=False)
+    write, scale = rig.provider.resize(rig.group("gpu"), 2, {}), rig.cluster.kube.scale
+    monkeypatch.setattr(rig.cluster.kube, "scale", lambda *args: (scale(*args), rig.cloud.resize("gpu", 0)))
+    with pytest.raises(Failed, match="already set it to 0"):
+        write.send()
+
+
+@BOTH
+def test_missing_machines_refuse_a_removal(sandbox, provider):
+    rig = start(sandbox, provider, real=False)
+    rig.cloud.halted = True
+    rig.cloud.resize("workers", 10)
+    with pytest.raises(Refused, match="8 Machines for a target of 10"):
+        rig.provider.remove(rig.group("workers"), rig.instances("workers")[:1])
+    rig.provider.resize(rig.group("workers"), 8, {}).send()
+    assert rig.cloud.size("workers") == 8
+
+
+@BOTH
+def test_each_change_works_with_only_its_declared_rights(sandbox, provider):
+    admin, rights = start(sandbox, provider), MODULES[provider].RIGHTS
+    reader = admin.limited("reader", rights["read"])
+    [blocker] = reader.provider.resize(reader.group("workers"), 9, {}).blockers
+    assert "/scale" in blocker
+    saved = admin.provider.pause(admin.group("workers")).saved
+    spec = GroupSpec(name="extra", size=0, min=0, max=2, like=admin.group("workers").id)
+    changes = {
+        "resize": lambda rig: rig.provider.resize(rig.group("gpu"), 1, {}),
+        "remove": lambda rig: rig.provider.remove(rig.group("workers"), rig.instances("workers")[:1]),
+        "pause": lambda rig: rig.provider.pause(rig.group("workers")),
+        "resume": lambda rig: rig.provider.resume(rig.group("workers"), saved),
+        "set_bounds": lambda rig: rig.provider.set_bounds(rig.group("system"), 1, 2),
+        "label": lambda rig: rig.provider.label(rig.group("system"), {"team": "a"}),
+        "create": lambda rig: rig.provider.create(spec, rig.group("workers")),
+        "delete": lambda rig: rig.provider.delete(rig.group("extra")),
+    }
+    for name, change in changes.items():
+        write = change(admin.limited(name.replace("_", "-"), (*rights["read"], *rights[name])))
+        assert not write.blockers, name
+        write.send()
+
+
+@BOTH
+def test_a_node_whose_provider_id_is_spelt_differently_is_still_its_machines(sandbox, provider):
+    rig = start(sandbox, provider, real=False)
+    rig.cloud.halted = True
+    short, missing, foreign = rig.instances("workers")[:3]
+    for instance, spelling in (
+        (short, "other://" + short.provider_id.rpartition("/")[2]),
+        (missing, None),
+        (foreign, "other://another-host"),
+    ):
+        rig.api.patch(rig.machine_path(instance.id), {"spec": {"providerID": spelling}})
+    membership = rig.cluster.resolver.refresh()
+    assert [membership.member(one.id).state for one in (short, missing, foreign)] == [
+        "ready",
+        "ready",
+        "orphaned",
+    ]
+
+
+@BOTH
+def test_groups_are_found_with_no_nodes_and_no_autoscaler(sandbox, provider):
+    rig = start(sandbox, provider, real=False, nodes=2)
+    rig.cloud.resize("workers", 0)
+    wait_for(lambda: not rig.api.list("/api/v1/nodes"))
+    found = Rig(rig.box).cluster.membership().groups
+    assert [view.group.id for view in found] == sorted(map(rig.cloud.autoscaler_id, rig.cloud.groups()))
+
+
+@BOTH
+def test_annotations_give_options_a_template_and_controllers(sandbox, provider):
+    rig = start(sandbox, provider, real=False)
+    notes = {
+        "cluster.x-k8s.io/autoscaling-options-scaledownunneededtime": "3m",
+        "argocd.argoproj.io/tracking-id": "fleet",
+        rig.cloud.bound_keys[0]: "2",
+    }
+    rig.edit("gpu", {"metadata": {"annotations": notes}})
+    gpu = rig.group("gpu")
+    assert gpu.options == {"scale-down-unneeded-time": "3m"}
+    assert gpu.controllers == ("Argo CD",)
+    assert amounts(gpu.capacity) == amounts({"cpu": 4, "memory": "16Gi", "pods": 110, "nvidia.com/gpu": 1})
+    assert (gpu.labels, [taint.key for taint in gpu.taints]) == ({"workload": "gpu"}, ["nvidia.com/gpu"])
+    assert not gpu.autoscaled
+    assert "stops the autoscaler for every group" in gpu.problem
+    assert not any(word in repr(rig.cluster.membership().clouds) for word in ("-bootstrap", "user-data"))
+
+
+@BOTH
+def test_a_failed_list_is_never_an_empty_one(sandbox, provider):
+    rig = start(sandbox, provider, real=False)
+    rig.cloud.fail("list machinesets", status=403, times=math.inf)
+    members = rig.cluster.membership().members
+    assert {(member.source, member.state) for member in members} == {("unknown", "ready")}
+
+
+@given(st.integers(-3, 30), st.integers(-3, 30))
+def test_only_bounds_that_the_autoscaler_can_read_are_written(low, high):
+    bounds = annotations.Bounds("cluster.x-k8s.io")
+    if 0 <= low <= high and high:
+        assert bounds.read(bounds.written(low, high)) == (low, high)
+    else:
+        with pytest.raises(Refused):
+            bounds.written(low, high)
+
+
+KEYS = [annotations.CAPACITY + key for key in ("cpu", "memory", "gpu-count", "labels", "taints")]
+
+
+@given(
+    st.dictionaries(st.sampled_from([*KEYS, *annotations.OLDER_CAPACITY]), st.text("12Gi.=:,a ", max_size=6))
+)
+def test_any_annotations_give_a_usable_template(notes):
+    assert all(amounts(annotations.capacity(notes)).values())
+    assert all(taint.key and taint.effect for taint in annotations.taints(notes))
+    assert annotations.relabelled(notes, annotations.labels(notes)) == {}
