@@ -28,7 +28,7 @@ class Config:
         self._saved = configparser.ConfigParser(interpolation=None, strict=False)
         name = f"configurations/config_{active}"
         try:
-            self._saved.read_string(self._text(name), source=name)
+            self._saved.read_file(self._text(name).splitlines(), source=name)
         except configparser.Error:
             problem = f"{self.folder / name} is not in the form that gcloud writes"
             raise InputError(problem, "Check it with `gcloud config list`.") from None

@@ -51,7 +51,7 @@ def cluster_path(project: str, location: str, name: str) -> str:
 
 def clusters_claimed(site: Site) -> list[str]:
     """The clusters of the pools that nodeops has changed from inside this one."""
-    return sorted({found[1] for found in map(_POOL.fullmatch, getattr(site, "claimed", tuple)()) if found})
+    return sorted({found[1] for found in map(_POOL.fullmatch, site.claimed()) if found})
 
 
 def clusters_named(site: Site) -> list[str]:
