@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from nodeops.errors import InputError
-from nodeops.sandbox import Sandbox
+from nodeops.sandbox import Sandbox, providers
 from nodeops.sandbox.engine import wait_for
 from nodeops.sandbox.objects import NODES, PODS
 from nodeops.sandbox.workloads import workload
@@ -51,16 +51,18 @@ def several_turns(box):
     wait_for(lambda: passed)
 
 
-@pytest.mark.parametrize("real", [False, True], ids=["embedded", "real"])
-def test_load_grows_a_group_and_its_end_takes_back_only_the_new_nodes(sandbox, real):
-    box = start(sandbox, real=real)
-    before, group = nodes(box), box.cloud.autoscaler_id("workers")
+@pytest.mark.parametrize(
+    ("provider", "real"),
+    [*((name, False) for name in providers()), ("clusterapi", True), ("openshift", True)],
+)
+def test_load_grows_a_group_and_its_end_takes_back_only_the_new_nodes(sandbox, provider, real):
+    box = start(sandbox, provider=provider, real=real)
+    before = nodes(box)
     load(box, 5)
     wait_for(lambda: box.api.get(LOAD)["status"].get("readyReplicas") == 5)
     assert box.cloud.size("workers") == 5
-    assert any(
-        f"Scale-up: group {group} size set to 5 instead of" in text for text in said(box, "ScaledUpGroup")
-    )
+    grown = {text.split()[2] for text in said(box, "ScaledUpGroup") if " size set to " in text}
+    assert grown and grown <= set(map(box.cloud.autoscaler_id, box.cloud.autoscaler_groups()))
     added = nodes(box) - before
     box.api.delete(LOAD)
     wait_for(lambda: nodes(box) == before)
@@ -147,16 +149,13 @@ def test_stopped_it_does_nothing_and_once_started_it_drains_what_it_may(sandbox)
     wait_for(lambda: nodes(box) == before | {held})
 
 
-def test_a_real_binary_runs_with_the_deployments_arguments_while_it_has_replicas(
-    sandbox, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(sys.modules[Sandbox.__module__], "RUN_REAL_AUTOSCALER", ("exoscale",))
+def test_a_real_binary_runs_as_its_deployment_says(sandbox, tmp_path):
     program, stopped = tmp_path / "cluster-autoscaler", tmp_path / "stopped"
     program.write_text(
         f"#!/bin/sh\ntrap ': > {stopped}; exit' TERM\necho \"$@\"\nwhile sleep 0.1; do :; done\n"
     )
     program.chmod(0o755)
-    box = start(sandbox, mode=program, real=True)
+    box = start(sandbox, mode=program, provider="clusterapi", real=True)
     (pod,) = box.api.list(PODS, labelSelector="app=cluster-autoscaler")
     log = wait_for(
         lambda: box.api.raw("GET", f"/api/v1/namespaces/kube-system/pods/{pod['metadata']['name']}/log")

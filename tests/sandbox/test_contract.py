@@ -125,16 +125,6 @@ def test_custom_resources_are_discovered_and_keep_status_and_scale_apart(box, ap
 
 
 def test_eviction_honours_budgets_and_the_replacement_avoids_cordoned_nodes(box, api):
-    deployment = workload("Deployment", "default", "web", 2)
-    deployment["spec"]["template"]["metadata"]["annotations"] = {BEHAVIOUR: "never-stops"}
-    api.create(deployment)
-    budget = {"selector": {"matchLabels": {"app": "web"}}, "maxUnavailable": 1}
-    api.post(BUDGETS, {"metadata": {"name": "web"}, "spec": budget})
-    wait_for(lambda: api.get(f"{BUDGETS}/web")["status"].get("disruptionsAllowed") == 1)
-    for node in names(api.list(NODES)):
-        api.patch(f"{NODES}/{node}", {"spec": {"unschedulable": True}})
-    first, second = names(api.list(PODS))
-
     def evict(name, **options):
         body = {
             "apiVersion": "policy/v1",
@@ -144,10 +134,21 @@ def test_eviction_honours_budgets_and_the_replacement_avoids_cordoned_nodes(box,
         }
         return api.post(f"{PODS}/{name}/eviction", body)
 
+    deployment = workload("Deployment", "default", "web", 2)
+    deployment["spec"]["template"]["metadata"]["annotations"] = {BEHAVIOUR: "never-stops"}
+    api.create(deployment)
+    running = wait_for(lambda: names(filter(is_ready, api.list(PODS))))[0]
+    assert refusal(evict, running, preconditions={"uid": "other"})[0] == 409
+    budget = {"selector": {"matchLabels": {"app": "web"}}, "maxUnavailable": 1}
+    api.post(BUDGETS, {"metadata": {"name": "web"}, "spec": budget})
+    wait_for(lambda: api.get(f"{BUDGETS}/web")["status"].get("disruptionsAllowed") == 1)
+    for node in names(api.list(NODES)):
+        api.patch(f"{NODES}/{node}", {"spec": {"unschedulable": True}})
+    first, second = names(api.list(PODS))
+
     evict(first, dryRun=["All"])
     evict(first)
     assert "deletionTimestamp" in api.get(f"{PODS}/{first}")["metadata"]
-    assert refusal(evict, first, preconditions={"uid": "other"})[0] == 409
     with pytest.raises(ApiError, match="429 Cannot evict") as caught:
         evict(second)
     assert caught.value.body["details"]["causes"][0]["reason"] == "DisruptionBudget"

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -28,8 +29,10 @@ with Sandbox(nodes=1) as box:
 KILLED = """
 import os
 from nodeops.sandbox.real import tied
-program = tied.start(["sleep", "900"], ".", {}, 1)
-os.kill(os.getpid(), 9)
+with tied.folder() as folder:
+    print(folder, end="", flush=True)
+    program = tied.start(["sleep", "900"], folder, {}, 1)
+    os.kill(os.getpid(), 9)
 """
 
 
@@ -167,8 +170,8 @@ def test_the_cluster_carries_on_after_an_outage(sandbox):
     wait_for(lambda: sum(map(is_ready, box.api.list(PODS, labelSelector="app=log-agent"))) == 2)
 
 
-def test_a_tied_program_ends_when_its_parent_is_killed():
+def test_tied_programs_and_their_folder_go_when_their_parent_is_killed():
     # The output closes only once every process that shares it has ended.
-    assert (
-        subprocess.run([sys.executable, "-c", KILLED], stdout=subprocess.PIPE, timeout=120).returncode == -9
-    )
+    killed = subprocess.run([sys.executable, "-c", KILLED], stdout=subprocess.PIPE, text=True, timeout=120)
+    assert killed.returncode == -9
+    assert not Path(killed.stdout).exists()

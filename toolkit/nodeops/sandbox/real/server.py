@@ -4,9 +4,7 @@ import contextlib
 import random
 import socket
 import subprocess
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
 import trustme
 
@@ -51,7 +49,7 @@ class Real(Plane):
         self._port = _free_port()
         self.server = f"https://127.0.0.1:{self._port}"
         with contextlib.ExitStack() as stack:
-            self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nodeops-plane-")))
+            self._folder = stack.enter_context(tied.folder())
             engine = stack.enter_context(contextlib.closing(Engine()))
             self.kubelet_port = int(serve(engine, _Kubelet(self.logs), self.tls()).rpartition(":")[2])
             self._write_credentials()
