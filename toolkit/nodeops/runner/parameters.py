@@ -60,9 +60,8 @@ class Parameter:
 
     def convert(self, value: Any) -> Any:
         """From text, or from whatever papermill has made of it. Converting twice changes nothing."""
-        if value is None or value == "":
-            takes_text = value == "" and "str" in self.types
-            return "" if takes_text else self.default
+        if value is None or not str(value).strip():
+            return "" if value is not None and "str" in self.types else self.default
         if self._has("dict"):
             return value if isinstance(value, dict) else self._labels(self._items(value))
         if not self._has("list"):
