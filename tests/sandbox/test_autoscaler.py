@@ -152,7 +152,7 @@ def test_stopped_it_does_nothing_and_once_started_it_drains_what_it_may(sandbox)
 def test_a_real_binary_runs_as_its_deployment_says(sandbox, tmp_path):
     program, stopped = tmp_path / "cluster-autoscaler", tmp_path / "stopped"
     program.write_text(
-        f"#!/bin/sh\ntrap ': > {stopped}; exit' TERM\necho \"$@\"\nwhile sleep 0.1; do :; done\n"
+        f"#!/bin/sh\ntrap ': > {stopped}; exit' TERM\necho $CAPI_GROUP $*\nwhile sleep 0.1; do :; done\n"
     )
     program.chmod(0o755)
     box = start(sandbox, mode=program, provider="clusterapi", real=True)
@@ -162,6 +162,7 @@ def test_a_real_binary_runs_as_its_deployment_says(sandbox, tmp_path):
     )
     flags = box.api.get(AUTOSCALER)["spec"]["template"]["spec"]["containers"][0]["args"]
     assert {*flags, f"--kubeconfig={box.kubeconfig}", "--address=127.0.0.1:0"} <= set(log.decode().split())
+    assert log.startswith(b"cluster.x-k8s.io ")
     assert not box.api.find(STATUS)
     box.api.patch(f"{AUTOSCALER}/scale", {"spec": {"replicas": 0}})
     wait_for(stopped.exists)

@@ -34,6 +34,7 @@ class Binary:
         if self._reporter.running and (pod := self._reporter.pod()):
             container = dig(self._cloud.deployed_autoscaler(), "spec.template.spec.containers")[0]
             env = {entry["name"]: entry["value"] for entry in container.get("env", ()) if "value" in entry}
+            env.setdefault("CAPI_GROUP", self._cloud.api_groups[0])  # how it finds OpenShift's MachineSets
             launch = [str(self._program), *overridden(self._cloud.live_flags(), self._ours)], env, pod
         if launch == self._launch:
             return
