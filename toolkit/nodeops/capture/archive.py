@@ -36,6 +36,7 @@ class Stamp(Object, frozen=True):
 class Manifest(Stamp, frozen=True):
     """Its name is the cluster's."""
 
+    api_version: str = ""
     kind: str = ""
     as_of: datetime | None = None
     settings: Settings = Settings()
@@ -106,6 +107,7 @@ def _members(snapshot: Snapshot) -> Iterator[tuple[str, bytes]]:
     manifest = Manifest(
         Meta(snapshot.cluster),
         VERSION,
+        "nodeops",
         KIND,
         snapshot.as_of,
         snapshot.settings,
@@ -138,7 +140,8 @@ def _config_map(status: Status) -> Json:
         "nodeGroups": [{"name": group.name, **_conditions(group)} for group in status.groups],
     }
     data = {"status": msgspec.json.format(msgspec.json.encode(document)).decode()}
-    return {"kind": "ConfigMap", "metadata": {"name": "cluster-autoscaler-status"}, "data": data}
+    meta = {"name": "cluster-autoscaler-status"}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta, "data": data}
 
 
 def _conditions(one: GroupStatus) -> Json:

@@ -10,7 +10,7 @@ from nodeops.autoscaler import reading
 from nodeops.autoscaler.reading import Autoscaler, Deployment, Processes
 from nodeops.autoscaler.status import Status, parse_status
 from nodeops.capture import snapshot as parts
-from nodeops.capture.archive import KIND, VERSION, Manifest, Stamp
+from nodeops.capture.archive import KIND, MANIFEST, VERSION, Manifest, Stamp
 from nodeops.capture.snapshot import Snapshot
 from nodeops.errors import InputError
 from nodeops.kube.dumps import Dumps
@@ -64,6 +64,10 @@ def is_capture(dumps: Dumps) -> bool:
     return bool(dumps.of(Stamp))
 
 
+def is_empty(dumps: Dumps) -> bool:
+    return dumps.of(Node) is None and dumps.of(Pod) is None and not _status(dumps, [])
+
+
 def assemble(
     name: str, dumps: Dumps, logs: Mapping[str, str], broken: list[Gap], group_label: str | None = None
 ) -> Snapshot:
@@ -74,7 +78,7 @@ def assemble(
         if kind != "ConfigMap"
     ]
     events = [event for event in dumps.of(Event) or () if _is_used(event)]
-    if is_capture(dumps):
+    if is_capture(dumps) or any(gap.source.endswith(MANIFEST) for gap in broken):
         manifest = _manifest(name, dumps, broken)
     else:
         manifest = _in_place_of_manifest(name, dumps, broken, bool(logs))
@@ -101,27 +105,32 @@ def _is_used(event: Event) -> bool:
 
 
 def _manifest(name: str, dumps: Dumps, broken: list[Gap]) -> Manifest:
-    version = max(stamp.format_version for stamp in dumps.of(Stamp) or ())
+    version = max((stamp.format_version for stamp in dumps.of(Stamp) or ()), default=0)
     if version > VERSION:
         problem = f"{name} is a capture of format {version}, and this nodeops reads up to format {VERSION}"
         raise InputError(problem, "Upgrade nodeops.")
     absent = [Gap(part, "absent") for part, (record, _) in _SAVED_BY.items() if dumps.of(record) is None]
     if faults := broken + absent:
         raise InputError(f"The capture {name} is damaged ({faults[0]})", "Copy it again, or take another.")
-    manifest: Manifest = (dumps.of(Manifest) or [])[0]
-    return manifest
+    manifests: list[Manifest] = dumps.of(Manifest) or []
+    if len(manifests) > 1 or dumps.disagree:
+        raise InputError(f"{name} holds more than one capture, or a capture and dumps", "Name one of them.")
+    return manifests[0]
 
 
 def _in_place_of_manifest(name: str, dumps: Dumps, broken: list[Gap], has_log: bool) -> Manifest:
     nodes: list[Node] = dumps.of(Node) or []
     pods: list[Pod] = dumps.of(Pod) or []
     status, found = _status(dumps, broken), _autoscaler(dumps)
-    if not status and all(dumps.of(record) is None for record in (Node, Pod)):
-        reason = f" ({broken[0]})" if broken else ""
-        advice = (
-            "Give a capture, or what `kubectl get nodes,pods,pdb -A -o json` wrote. Logs go to `postmortem`."
+    if is_empty(dumps):
+        if broken:
+            raise InputError(f"Cannot read {broken[0]}", "Copy it again, or save it anew.")
+        advice = "Give a capture, or what `kubectl get nodes,pods,pdb -A -o json` wrote."
+        raise InputError(
+            f"There are no nodes or pods in {name}", f"{advice} Logs go to `nodeops postmortem`."
         )
-        raise InputError(f"There are no nodes or pods in {name}{reason}", advice)
+    if dumps.disagree:
+        broken.append(Gap("dumps", "They are of several moments. The newest copy of each object is used."))
     claims = any(mount.persistent_volume_claim for pod in pods for mount in pod.spec.volumes)
     gaps = broken + [
         _not_saved(part, f"kubectl get {what} -o json")

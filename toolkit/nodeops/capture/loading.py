@@ -7,11 +7,10 @@ from itertools import chain
 from pathlib import Path
 
 from nodeops.autoscaler.evidence import documents
-from nodeops.autoscaler.evidence.reading import _whole
 from nodeops.autoscaler.evidence.scrub import scrub_log
 from nodeops.autoscaler.evidence.sources import Source, Text, sources, texts
-from nodeops.capture.archive import LOGS
-from nodeops.capture.assembling import assemble, collector, is_capture
+from nodeops.capture.archive import LOGS, MANIFEST
+from nodeops.capture.assembling import assemble, collector, is_capture, is_empty
 from nodeops.capture.reading import LOG_BYTES
 from nodeops.capture.snapshot import Snapshot
 from nodeops.errors import InputError
@@ -27,12 +26,14 @@ _HEAD = 200_000
 class _Found:
     """What one or more files hold."""
 
-    def __init__(self) -> None:
+    def __init__(self, files: list[Source]) -> None:
         self.dumps: Dumps = collector()
         self.logs: dict[str, str] = {}
         self.broken: list[Gap] = []
+        for file in files:
+            self._open(file)
 
-    def read(self, source: Source) -> None:
+    def _open(self, source: Source) -> None:
         for text in texts(source):
             try:
                 self._read(text, text.name.removeprefix(f"{source.name}/"))
@@ -46,9 +47,11 @@ class _Found:
         if is_capture(self.dumps) and name.startswith(LOGS):
             self.logs[name.removeprefix(LOGS)] = _tail(head, text)
         elif documents.is_document(head) and _DUMP.search(head, 0, _HEAD):
-            whole = _whole(head, text.pieces)
+            whole = documents.whole(head, text.pieces)
             if not self.dumps.add_json(name, whole):
                 self._parse(name, whole)
+        elif name == MANIFEST != text.name:
+            raise InputError("not a manifest")
         elif _LOG.search(head, 0, _HEAD):
             self.logs[name] = _tail(head, text)
         elif name == text.name:
@@ -70,12 +73,11 @@ def load(path: str | os.PathLike[str], group_label: str | None = None) -> Snapsh
     files = sources([name], {})
     # An archive in a folder is of another moment, and mixing moments would show a cluster that never was.
     zipped = [file for file in files if file.name.lower().endswith(".zip")]
-    loose = [file for file in files if file not in zipped]
-    if len(zipped) > 1 and not loose:
-        raise InputError(f"{name} holds several archives", f"Name one: {some(file.name for file in zipped)}.")
-    found = _Found()
-    for file in loose or zipped:
-        found.read(file)
+    found = _Found([file for file in files if file not in zipped])
+    if zipped and is_empty(found.dumps):
+        if zipped[1:]:
+            raise InputError(f"{name} holds several archives", f"Name one: {some(f.name for f in zipped)}.")
+        found = _Found(zipped)
     return assemble(Path(name).name or name, found.dumps, found.logs, found.broken, group_label)
 
 

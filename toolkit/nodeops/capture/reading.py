@@ -12,7 +12,7 @@ from nodeops.capture.snapshot import Snapshot
 from nodeops.errors import ApiError, ReadFailed
 from nodeops.kube.client import Kube
 from nodeops.kube.objects import Event, Pod
-from nodeops.kube.resources import BUDGETS, EVENTS, NODES, PODS, VOLUMES, Right
+from nodeops.kube.resources import BUDGETS, EVENTS, NODES, PODS, UNFINISHED, VOLUMES, Right
 from nodeops.membership.resolver import Resolver
 from nodeops.model import Gap, Settings
 from nodeops.waiting import start
@@ -33,7 +33,6 @@ RIGHTS: tuple[Right, ...] = tuple(
 LOG_LINES, LOG_BYTES = 100_000, 48 << 20  # of each log
 MOST_REPLICAS = 3
 MOST_EVENTS = 20_000  # the newest, of each selection
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _EVENT_SELECTIONS = ("source=cluster-autoscaler", "reason=FailedScheduling")
 
 
@@ -50,7 +49,7 @@ def read_snapshot(resolver: Resolver) -> Snapshot:
             gaps.append(Gap(part, f"{error.message.rstrip('.')}. {needs}" if denied else str(error)))
             return None
 
-    pods = start(partial(kube.list, PODS, fields=_UNFINISHED))
+    pods = start(partial(kube.list, PODS, fields=UNFINISHED))
     budgets, volumes = start(partial(kube.list, BUDGETS)), start(partial(kube.list, VOLUMES))
     selections = [start(partial(_events, kube, fields)) for fields in _EVENT_SELECTIONS]
     membership = resolver.refresh()
@@ -95,7 +94,7 @@ def _log_readers(kube: Kube, installation: Installation) -> dict[str, Callable[[
     if not installation.selector:
         raise ReadFailed("Its Deployment selects pods by expressions alone, so they were not looked for")
     labels = ",".join(f"{key}={value}" for key, value in installation.selector.items())
-    replicas = kube.list(PODS, installation.namespace, labels, _UNFINISHED)
+    replicas = kube.list(PODS, installation.namespace, labels, UNFINISHED)
     readers: dict[str, Callable[[], str]] = {}
     for pod in [pod for pod in replicas if pod.spec.node_name][:MOST_REPLICAS]:
         status = next((s for s in pod.status.container_statuses if s.name == installation.container), None)

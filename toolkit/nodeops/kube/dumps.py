@@ -26,6 +26,8 @@ _NAMED = {
 
 class _Envelope(msgspec.Struct):
     kind: str = ""
+    spec: msgspec.Raw = msgspec.Raw()
+    status: msgspec.Raw = msgspec.Raw()
     items: list[msgspec.Raw] | msgspec.UnsetType | None = msgspec.UNSET
 
 
@@ -40,6 +42,7 @@ class Dumps:
         self._types = types
         self._found: dict[type[Object], dict[str, Any]] = {}
         self.unread: Counter[tuple[str, str]] = Counter()  # by file and kind
+        self.disagree = False  # whether some object came in two versions
 
     def of(self, record: type[Any]) -> list[Any] | None:
         """None if no file listed that kind, which is not the same as a list with nothing in it."""
@@ -66,7 +69,9 @@ class Dumps:
     def _add(self, file: str, raw: Any, envelope: _Envelope, kind: str, depth: int) -> None:
         kind = envelope.kind or kind
         if envelope.items is msgspec.UNSET:
-            return self._keep(file, raw, kind)
+            # A manifest that lies beside the dumps says what someone wants, and not what the cluster has.
+            wished = not depth and envelope.spec and len(envelope.status) <= len("null")
+            return None if wished else self._keep(file, raw, kind)
         if depth > MOST_DEPTH:
             raise RecursionError
         listed = kind.removesuffix("List")
@@ -91,8 +96,10 @@ class Dumps:
                 self.unread[file, kind] += 1
                 return
             found = self._found.setdefault(record, {})
-            if item.key not in found or _version(item) >= _version(found[item.key]):
-                found[item.key] = item
+            other = found.setdefault(item.key, item)
+            if other is not item and _version(other) != _version(item):
+                self.disagree = True
+                found[item.key] = max(item, other, key=_version)
 
 
 def _version(item: Object) -> tuple[int, str]:

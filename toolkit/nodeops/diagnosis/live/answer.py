@@ -14,10 +14,10 @@ About = Literal["cluster", "pod", "node", "group"]
 Basis = Literal["autoscaler", "cloud", "inferred"]
 Outcome = Literal["yes", "no", "unknown"]
 
-CHECK_COLUMNS: dict[About, tuple[str, str, str]] = {
-    "pod": ("group", "can help", "why"),
-    "node": ("rule", "lets it go", "why"),
-    "group": ("question", "answer", "why"),
+CHECK_COLUMNS: dict[About, tuple[str, str, str, str]] = {
+    "pod": ("group", "can help", "basis", "why"),
+    "node": ("rule", "lets it go", "basis", "why"),
+    "group": ("question", "answer", "basis", "why"),
 }
 PENDING_COLUMNS = ("pending", "pods", "since", "why")
 _PRINTED_FINDINGS = 20
@@ -32,9 +32,8 @@ class Check(Record, frozen=True):
     reason: str
     basis: Basis = "inferred"
 
-    def row(self) -> tuple[str, str, str]:
-        whose = "" if self.basis == "inferred" else f" (the {self.basis}'s word)"
-        return self.name, self.outcome.replace("unknown", "cannot tell"), self.reason + whose
+    def row(self) -> tuple[str, str, str, str]:
+        return self.name, self.outcome.replace("unknown", "cannot tell"), self.basis, self.reason
 
 
 class Pending(Record, frozen=True, kw_only=True):

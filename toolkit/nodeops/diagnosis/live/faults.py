@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from nodeops.autoscaler.status import GroupStatus
-from nodeops.diagnosis.live.groups import Group, is_starting
+from nodeops.diagnosis.live.groups import Group, is_starting, short
 from nodeops.diagnosis.live.scene import STALE, Scene, condition, found, proof
 from nodeops.kube.objects import Node, Pod
 from nodeops.membership.records import Member
@@ -46,7 +46,9 @@ def autoscaler_faults(scene: Scene) -> Iterator[Finding]:
         )
         stated = proof("status", f"last written at {status.time:%Y-%m-%d %H:%M:%S} UTC")
         # While it runs, its log may well give the reason.
-        yield found("autoscaler-down", "symptom", name, summary, stated, first_seen=status.time)
+        step = "See whether it still runs. If it was removed on purpose, delete its status ConfigMap."
+        advice = {} if installation else {"next_step": step}
+        yield found("autoscaler-down", "symptom", name, summary, stated, first_seen=status.time, **advice)
     if scene.status and scene.status.cluster.health == "Unhealthy":
         summary = "Too many nodes are not ready, so the autoscaler scales in neither direction."
         yield found(
@@ -75,7 +77,9 @@ def _stated(one: GroupStatus) -> Evidence:
     figures = f"{one.health}, {one.ready} of {one.registered} ready"
     figures += f", {one.long_unregistered} long unregistered" if one.long_unregistered else ""
     error = ": ".join(filter(None, (one.scale_up, one.error_code, one.error)))
-    return proof("status", f"{one.name or 'cluster-wide'}: {error if one.scale_up == 'Backoff' else figures}")
+    return proof(
+        "status", f"{short(one.name) or 'cluster-wide'}: {error if one.scale_up == 'Backoff' else figures}"
+    )
 
 
 def group_faults(group: Group) -> Iterator[Finding]:
@@ -87,8 +91,8 @@ def group_faults(group: Group) -> Iterator[Finding]:
     for one in group.statuses:
         if one.scale_up == "Backoff":
             summary = f"After a failed scale-up, the autoscaler is leaving {group.name} alone for a while."
-            stated = () if one.error else (_stated(one),)  # or its cause has quoted that
-            yield found("backoff", "symptom", group.name, summary, *stated, basis="autoscaler")
+            stated = proof("status", f"{short(one.name)}: scale-up Backoff")
+            yield found("backoff", "symptom", group.name, summary, stated, basis="autoscaler")
         elif one.health == "Unhealthy":
             summary = f"The autoscaler will not grow {group.name}: too many of its nodes are not ready."
             yield found("group-unhealthy", "symptom", group.name, summary, _stated(one), basis="autoscaler")
@@ -115,7 +119,8 @@ def _refusals(group: Group) -> Iterator[Finding]:
     for kind, proofs in by_kind.items():
         summary = _REFUSALS[kind].format(group.name)
         summary += f" {count(len(group.failed), 'instance')} failed." if group.failed else ""
-        yield found(kind, "cause", group.name, summary, *proofs[:_PROOFS], basis="cloud")
+        distinct = list({error.text: error for error in reversed(proofs)}.values())[::-1]
+        yield found(kind, "cause", group.name, summary, *distinct[:_PROOFS], basis="cloud")
 
 
 def _causes(errors: list[str]) -> list[str]:
@@ -142,6 +147,9 @@ def _missing_nodes(group: Group) -> Iterator[Finding]:
     if not (late or said):
         return
     number = len(late) or group.long_unregistered
+    if not late:  # the autoscaler has counted them, and they must be the oldest
+        waiting = [one for one in _instances(group.unregistered) if one.state != "failed"]
+        late = sorted(waiting, key=lambda one: str(one.created or ""))[:number]
     who = f"{count(number, 'instance')} of {group.name}" if number else f"The nodes added to {group.name}"
     proofs = [
         proof(

@@ -7,7 +7,7 @@ from functools import cached_property
 import msgspec
 
 from nodeops.autoscaler.status import GroupStatus
-from nodeops.diagnosis.live.scene import Scene, duration
+from nodeops.diagnosis.live.scene import LONGEST_BACKOFF, Scene, duration
 from nodeops.membership.bounds import with_bounds
 from nodeops.membership.records import GroupView, Member, canonical
 from nodeops.model import NodeGroup
@@ -23,7 +23,7 @@ class Group:
         self._unplaced = unplaced
 
     def answers_to(self, name: str) -> bool:
-        """The log shortens a group's URL to its last part."""
+        """Also to the last part of a URL or path, as consoles and logs give it."""
         names = {canonical(one) for one in self.spec.names}
         return canonical(name) in names or name in {one.rpartition("/")[2] for one in names}
 
@@ -46,16 +46,27 @@ class Group:
         return True if spec.max is not None and scene.autoscaler.stopped else spec.autoscaled
 
     def unmanaged(self) -> str:
-        """Why `autoscaled` is not True."""
+        """Why `autoscaled` is not True, to follow "it is"."""
         if self.spec.provider == "karpenter":
-            return "Karpenter manages it, by rules that are not checked"
+            return "managed by Karpenter, whose rules are not checked"
         if self.autoscaled is None:
-            return "it is not known whether the autoscaler manages it"
+            return "not known to be autoscaled"
         if self.scene.no_autoscaler:
-            return "no cluster-autoscaler was found"
+            return "not autoscaled, since no cluster-autoscaler was found"
         if self.spec.max is not None and self.spec.autoscaled:
-            return "it has bounds, but the autoscaler's status does not list it"
-        return "it is not autoscaled"
+            return "missing from the autoscaler's status, though it has bounds"
+        return "not autoscaled"
+
+    @property
+    def cannot_start(self) -> bool:
+        """Whether it is empty, on a provider for which the autoscaler can only copy a live Node."""
+        return self.spec.provider == "exoscale" and self.spec.target == 0 and not self.view.registered
+
+    @property
+    def size(self) -> str:
+        spec = self.spec
+        target = "target unknown" if spec.target is None else f"target {spec.target}"
+        return target if spec.max is None else f"{target}, bounds {spec.min}..{spec.max}"
 
     @property
     def at_max(self) -> bool:
@@ -76,6 +87,14 @@ class Group:
     @cached_property
     def failed(self) -> list[Member]:
         return [m for m in self.unregistered if m.instance and m.instance.state == "failed"]
+
+    @property
+    def may_get_past_failures(self) -> bool:
+        """Another of its zones may work, and a failed machine can linger long after its cause has gone."""
+        if any(one.scale_up == "Backoff" for one in self.statuses):
+            return not self.held
+        ages = [self.scene.age(member.instance.created) for member in self.failed if member.instance]
+        return bool(ages) and all((age or 0) > LONGEST_BACKOFF for age in ages)
 
     @cached_property
     def overdue(self) -> list[Member]:
@@ -103,6 +122,11 @@ class Group:
             max(0, (self.spec.target or 0) - (here if members else self.view.registered or 0) - lost)
             + starting
         )
+
+
+def short(name: str) -> str:
+    """A group's URL is cut to its last part, which is unique enough to read."""
+    return name.rpartition("/")[2] if "://" in name else name
 
 
 def is_starting(scene: Scene, member: Member) -> bool:

@@ -1,7 +1,6 @@
 """Why is no node coming for this pod? First whether the autoscaler looks at it, then each group's verdict."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from nodeops.capture import snapshot as parts
-from nodeops.diagnosis.live.answer import Check
+from nodeops.diagnosis.live.answer import Basis, Check
 from nodeops.diagnosis.live.faults import GROWTH_FAILURES
 from nodeops.diagnosis.live.groups import Group
 from nodeops.diagnosis.live.scene import ANNOTATION, RECENT, Scene, condition, duration, lasting
@@ -24,7 +23,15 @@ PATIENCE = 120.0  # how long a pod may wait for the scheduler or for a loop befo
 _UNBOUND = re.compile(
     r"unbound immediate PersistentVolumeClaims|persistentvolumeclaim \S+ (not found|is being deleted)"
 )
+_LIMITED = re.compile(r"max cluster|max total|exceeded quota|not ready for|scale-up:\s*$")
 _HALTS = ("autoscaler-down", "cluster-unhealthy")
+_STATIC = "not-autoscaled"
+_HELD = {
+    "Backoff": ("backoff", "in backoff after a failed scale-up"),
+    "Unhealthy": ("group-unhealthy", "unhealthy, with too many nodes not ready"),
+}
+_MISFITS = ("volume", "not enough", "taint", "required node affinity")
+_NEAR = 2  # the misfits before this one come from a group that the pod is meant for
 
 # routine: waiting is expected. refused: `causes` say why no node comes. unexplained: none comes all the same.
 Standing = Literal["routine", "refused", "unexplained"]
@@ -57,18 +64,21 @@ class Judge:
         """`faults` are what is already known to be wrong now."""
         self._scene, self._groups = scene, groups
         self._faults = [fault for fault in faults if fault.role != "note"]
+        self.halt = next((fault for fault in self._faults if fault.kind in _HALTS), None)
         self._templates: dict[Group, Templates] = {}
         self._verdicts: dict[bytes, list[Verdict]] = {}
 
     def verdicts(self, pod: Pod) -> list[Verdict]:
         spec, volumes = pod.spec, list(self._scene.layout.volumes_of(pod))
         places = [(volume.spec.node_affinity, volume.metadata.labels) for volume in volumes]
-        shape = msgspec.json.encode(
-            (requests(pod), spec.node_selector, spec.affinity, spec.tolerations, places)
-        )
+        constraints = (spec.node_selector, spec.affinity, spec.tolerations)
+        shape = msgspec.json.encode((requests(pod), *constraints, places, _has_claims(pod)))
         if shape not in self._verdicts:
             self._verdicts[shape] = [self._verdict(pod, group) for group in self._groups]
-        return self._verdicts[shape]
+        refusal = self.refusal(pod)
+        if not refusal or _LIMITED.search(refusal.message):
+            return self._verdicts[shape]
+        return [_settled(verdict, refusal) for verdict in self._verdicts[shape]]
 
     def refusal(self, pod: Pod) -> Event | None:
         """The autoscaler's own word that it will add no node, if that is recent and its last."""
@@ -84,12 +94,14 @@ class Judge:
         verdicts = self.verdicts(pod)
         able = [v for v in verdicts if v.check.outcome == "yes"]
         doubtful = [v for v in verdicts if v.check.outcome == "unknown"]
-        halt = next((fault for fault in self._faults if fault.kind in _HALTS), None)
-        if halt and (able or doubtful):
+        if (halt := self.halt) and (able or doubtful):
             return Wait(
                 "refused", f"the autoscaler is not scaling ({halt.kind})", ((halt.kind, halt.subject),)
             )
-        if able or doubtful:
+        # A group that only may fit has had its chance after a while, if one that does fit is stopped.
+        stopped = any(v.kind not in (None, _STATIC) and v.fit.outcome == "yes" for v in verdicts)
+        hope = self._scene.within(PATIENCE, waiting_since(pod)) or any(v.group.upcoming for v in doubtful)
+        if able or (doubtful and (hope or not stopped)):
             return self._unserved(pod, able, doubtful)
         return self._refused(verdicts)
 
@@ -139,85 +151,102 @@ class Judge:
         if scene.within(PATIENCE, since):
             return Wait("routine", f"it is new, and {names} {'can' if able else 'may'} grow for it")
         if not able:
-            return Wait("unexplained", f"cannot tell whether {names} can take it")
+            return Wait("unexplained", f"it is not known whether {names} can take it")
         if any(verdict.group.upcoming for verdict in able):
             return Wait("unexplained", f"it has waited past the provision time, though {names} is growing")
         return Wait("unexplained", f"{names} could grow for it by our check, but has not")
 
     def _refused(self, verdicts: list[Verdict]) -> Wait:
         scene = self._scene
-        if stopped := [verdict for verdict in verdicts if verdict.kind]:
-            causes = ((v.kind or "", None if v.kind == "max-nodes-total" else v.group.name) for v in stopped)
-            reasons = some((f"{v.group.name}: {v.check.reason}" for v in stopped), 2)
-            return Wait("refused", reasons, tuple(dict.fromkeys(causes)))
-        if not any(verdict.group.autoscaled for verdict in verdicts):
+        misfits = sorted((v for v in verdicts if v.fit.outcome == "no"), key=_distance)
+        stopped = [verdict for verdict in verdicts if verdict.kind not in (None, _STATIC)]
+        if not stopped and not any(verdict.group.autoscaled for verdict in verdicts):
             if not (scene.status or scene.no_autoscaler):
-                return Wait("unexplained", "cannot tell which groups are autoscaled")
+                return Wait("unexplained", "it is not known which groups are autoscaled")
             reason = "no cluster-autoscaler was found" if scene.no_autoscaler else "no group is autoscaled"
             return Wait("refused", reason, (("no-node-groups", None),))
-        if any(cloud.error and not cloud.inventory for cloud in scene.membership.clouds) and not scene.status:
-            return Wait("unexplained", "it fits no group that has Nodes, and empty groups could not be read")
-        misfits = Counter(v.fit.reason for v in verdicts if v.fit.outcome == "no" and v.group.autoscaled)
-        if any(reason.startswith("volume ") for reason in misfits):
-            reason = "its volume is where no group that it fits can add a node"
-            return Wait("refused", reason, (("volume-zone-conflict", None),))
-        # What got furthest through the checks says most: a selector rules out most groups on purpose.
-        telling = sorted(
-            misfits, key=lambda reason: (not reason.startswith("not enough"), "selector" in reason)
+        # A group that is not autoscaled is the cause only if the pod has no other that it nearly fits.
+        if not stopped and not (misfits and _distance(misfits[0]) < _NEAR):
+            stopped = [verdict for verdict in verdicts if verdict.kind]
+        if stopped:
+            causes = ((v.kind or "", None if v.kind == "max-nodes-total" else v.group.name) for v in stopped)
+            reasons = [f"{verdict.group.name} is {verdict.check.reason}" for verdict in stopped]
+            more = [f"{count(len(reasons) - 2, 'more group')} cannot grow"] if reasons[2:] else []
+            return Wait("refused", "; ".join([*reasons[:2], *more]), tuple(dict.fromkeys(causes)))
+        if any(not cloud.inventory for cloud in scene.membership.clouds) and not scene.status:
+            return Wait("unexplained", "no group with Nodes fits, and empty groups could not be read")
+        name, reason = misfits[0].group.name, misfits[0].fit.reason
+        if reason.startswith("volume "):
+            return Wait("refused", f"{name} would fit, but {reason}", (("volume-zone-conflict", None),))
+        nearest = (
+            reason if all(v.fit.reason == reason for v in misfits) else f"{reason} (on {name}, the nearest)"
         )
-        return Wait("refused", f"it fits no group ({'; '.join(telling[:2])})", (("pod-fits-no-group", None),))
+        return Wait("refused", f"no group fits: {nearest}", (("pod-fits-no-group", None),))
 
     def _verdict(self, pod: Pod, group: Group) -> Verdict:
         if group not in self._templates:
             self._templates[group] = Templates(group)
-        templates = self._templates[group]
-        fit = templates.fit(pod)
-        claims = any(mount.persistent_volume_claim for mount in pod.spec.volumes)
-        if fit.outcome == "yes" and claims and self._scene.snapshot.lacks(parts.VOLUMES):
+        fit = self._templates[group].fit(pod)
+        if fit.outcome == "yes" and _has_claims(pod) and self._scene.snapshot.lacks(parts.VOLUMES):
             fit = Fit("unknown", "the pod fits, but where its volume is could not be read")
         if fit.outcome == "no":
             return Verdict(Check(group.name, "no", fit.reason), group, fit)
-        if templates.cannot_start:
-            reason = f"it is empty, and on {group.spec.provider} the autoscaler cannot grow a group from zero"
-            return Verdict(Check(group.name, "no", reason), group, fit, "not-autoscaled")
-        if group.autoscaled is None:
-            return Verdict(Check(group.name, "unknown", group.unmanaged()), group, fit)
-        if not group.autoscaled:
-            named = fit.outcome == "yes" and any(other.autoscaled for other in self._groups)
-            check = Check(group.name, "no", group.unmanaged())
-            return Verdict(check, group, fit, "not-autoscaled" if named else None)
-        if obstacle := self.obstacle(group):
-            return Verdict(obstacle[1], group, fit, obstacle[0])
-        room = f"{count(group.upcoming, 'node')} on the way" if group.upcoming else size_of(group)
-        reason = (
-            fit.reason if fit.outcome == "unknown" else f"the pod fits {fit.reason or 'a new node'}; {room}"
+        kind, growth = self.growth(group)
+        if growth.outcome != "yes":
+            return Verdict(growth, group, fit, kind)
+        fits = f"the pod fits {fit.reason or 'a new node'}; {growth.reason}"
+        return Verdict(
+            Check(group.name, fit.outcome, fits if fit.outcome == "yes" else fit.reason), group, fit
         )
-        return Verdict(Check(group.name, fit.outcome, reason), group, fit)
 
-    def obstacle(self, group: Group) -> tuple[str, Check] | None:
-        """What keeps an autoscaled group from giving any pod a new node, and the kind of that."""
-        kinds = (*GROWTH_FAILURES, *(["never-registered"] if group.held or group.at_max else []))
+    def growth(self, group: Group) -> tuple[str | None, Check]:
+        """Whether a new node can come from this group and, if not, the kind of what stops it."""
+
+        def no(kind: str, reason: str, basis: Basis = "inferred") -> tuple[str, Check]:
+            return kind, Check(group.name, "no", reason, basis)
+
+        if group.cannot_start:
+            return no(_STATIC, "empty, and on Exoscale the autoscaler cannot grow a group from zero")
+        if group.autoscaled is None:
+            return None, Check(group.name, "unknown", group.unmanaged())
+        if not group.autoscaled:
+            return no(_STATIC, group.unmanaged())
+        kinds = (*GROWTH_FAILURES, *(["never-registered"] if group.held else []))
         failure = next((f for f in self._faults if f.subject == group.name and f.kind in kinds), None)
-        if held := group.held:
-            state = "backoff" if held.scale_up == "Backoff" else "group-unhealthy"
-            reason = (
-                "in backoff after a failed scale-up" if state == "backoff" else "too many nodes not ready"
-            )
-            reason += f" ({failure.kind})" if failure else ""
-            return failure.kind if failure else state, Check(group.name, "no", reason, "autoscaler")
-        if failure:
-            return failure.kind, Check(group.name, "no", f"new nodes fail ({failure.kind})", failure.basis)
+        cause = f" ({failure.kind})" if failure else ""
+        if group.held:
+            kind, state = _HELD[group.held.scale_up or ""]
+            return no(failure.kind if failure else kind, state + cause, "autoscaler")
+        if failure and not group.may_get_past_failures:
+            return no(failure.kind, f"failing to add nodes{cause}", failure.basis)
         if group.upcoming:
-            return None
+            return None, Check(
+                group.name, "yes", f"{group.size}, with {count(group.upcoming, 'node')} on the way"
+            )
         if group.at_max:
-            return "max-size", Check(group.name, "no", f"at its maximum of {group.spec.max}")
+            return no("max-size", f"at its maximum of {group.spec.max}")
         cap = int(self._scene.flags.number("max-nodes-total") or 0)
         if 0 < cap <= len(self._scene.membership.nodes) + sum(other.upcoming for other in self._groups):
-            return "max-nodes-total", Check(group.name, "no", f"the cluster is at --max-nodes-total={cap}")
-        return None
+            return no("max-nodes-total", f"held back by --max-nodes-total={cap}")
+        return None, Check(group.name, "yes", group.size)
 
 
-def size_of(group: Group) -> str:
-    spec = group.spec
-    target = "target unknown" if spec.target is None else f"target {spec.target}"
-    return target if spec.max is None else f"{target}, bounds {spec.min}..{spec.max}"
+def _settled(verdict: Verdict, refusal: Event) -> Verdict:
+    """The autoscaler has templates that we lack. A group that it was free to use, and did not, is unfit."""
+    group = verdict.group
+    if verdict.check.outcome != "unknown" or not group.autoscaled or group.upcoming:
+        return verdict
+    volume = "volume" in refusal.message.lower()
+    reason = "volume zone does not match" if volume else "the autoscaler tried it, and the pod does not fit"
+    return Verdict(Check(group.name, "no", reason, "autoscaler"), group, Fit("no", reason))
+
+
+def _has_claims(pod: Pod) -> bool:
+    return any(mount.persistent_volume_claim for mount in pod.spec.volumes)
+
+
+def _distance(verdict: Verdict) -> int:
+    """How far a group is from fitting. A selector rules most groups out on purpose, so it says least."""
+    return next(
+        (at for at, words in enumerate(_MISFITS) if verdict.fit.reason.startswith(words)), len(_MISFITS)
+    )

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from nodeops.capture import snapshot as parts
 from nodeops.diagnosis.live.answer import Check, Outcome
 from nodeops.diagnosis.live.groups import Group
-from nodeops.diagnosis.live.pending import size_of
 from nodeops.diagnosis.live.scene import ANNOTATION, Scene, duration, found, lasting, proof
 from nodeops.kube.objects import Node, Pod
 from nodeops.kube.quantities import amounts, requests
@@ -62,7 +61,7 @@ class Removal:
         if not group:
             return
         if not group.autoscaled:
-            yield Check("group", outcome(group.autoscaled), f"{group.name}: {group.unmanaged()}")
+            yield Check("group", outcome(group.autoscaled), f"{group.name} is {group.unmanaged()}")
         elif group.spec.target is None or group.spec.min is None:
             yield Check("group", "unknown", f"the size or minimum of {group.name} is not known")
         else:
@@ -74,8 +73,12 @@ class Removal:
             yield Check(
                 "group",
                 outcome(above),
-                f"{group.name} is {'above' if above else 'at'} its minimum ({size_of(group)})",
+                f"{group.name} is {'above' if above else 'at'} its minimum ({group.size})",
             )
+
+    def may_go(self) -> bool:
+        """Whether no setting is known to keep it."""
+        return all(check.outcome != "no" for check in self.settings())
 
     def utilisation(self) -> Check:
         room = amounts(self.node.status.allocatable)
@@ -171,7 +174,7 @@ class Removal:
         return Check(
             "room",
             "yes",
-            f"other nodes have room for its {count(len(movers), 'pod')}"
+            f"other nodes have room for {count(len(movers), 'pod')}"
             if movers
             else "no pod would have to move",
         )
@@ -225,7 +228,7 @@ def blocked_nodes(scene: Scene, groups: Sequence[Group]) -> Iterator[Finding]:
                 removal = Removal(scene, member.node, group)
                 if (blockers := removal.blockers()) and (use := removal.utilisation()).outcome == "yes":
                     blocked.append((removal, blockers, use))
-    blocked = [one for one in blocked if all(check.outcome != "no" for check in one[0].settings())]
+    blocked = [one for one in blocked if one[0].may_go()]
     for removal, blockers, use in blocked[:MOST_NAMED]:
         if removal.room().outcome == "yes":
             yield removal.finding(blockers, use)

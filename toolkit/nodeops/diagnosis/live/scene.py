@@ -19,6 +19,7 @@ from nodeops.text import go_seconds, span
 ANNOTATION = "cluster-autoscaler.kubernetes.io/"
 RECENT = 600.0  # the autoscaler repeats a line or an event that still holds at least every 5 minutes
 STALE = 300.0  # each loop writes the status, and even a very slow one takes less
+LONGEST_BACKOFF = 1800.0
 _DEFAULT_RELEASE = (1, 32, 0)  # the last before the rules for scale-down were eased
 
 
@@ -93,7 +94,7 @@ class Scene:
         return self.stated_release or ((*guess, 0) if guess else _DEFAULT_RELEASE)
 
     def assumptions(self) -> list[str]:
-        if self.autoscaler.installation and self.stated_release:
+        if self.no_autoscaler or (self.autoscaler.installation and self.stated_release):
             return []
         release = "{}.{}".format(*self.release)
         if self.autoscaler.installation:

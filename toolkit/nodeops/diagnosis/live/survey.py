@@ -17,14 +17,13 @@ from nodeops.diagnosis.live import faults
 from nodeops.diagnosis.live.groups import Group, groups_of
 from nodeops.diagnosis.live.pending import Judge
 from nodeops.diagnosis.live.removal import blocked_nodes
-from nodeops.diagnosis.live.scene import RECENT, Scene, lasting
+from nodeops.diagnosis.live.scene import LONGEST_BACKOFF, RECENT, Scene, lasting
 from nodeops.diagnosis.live.waiters import Waiters, waiters_of, with_waiters
 from nodeops.kube.objects import Pod
 from nodeops.model import Finding
 
 LOOK_BACK = timedelta(hours=1)  # as long as the API server keeps an event
-_MOST_PROOFS = 5
-_LONGEST_BACKOFF = 1800.0
+_LOGGED_PROOFS = 2
 _OF_PODS = ("pod-fits-no-group", "volume-zone-conflict")
 _NEED_A_WAITER = (*_OF_PODS, "max-size", "max-nodes-total", "resource-limit")
 _IN_THE_STATUS = ("backoff", "group-unhealthy", "cluster-unhealthy", "min-not-enforced", "never-registered")
@@ -36,6 +35,7 @@ _SLOW_TO_REPEAT = (
     "stock-out",
     "scale-up-failed",
 )
+_SAID_ONCE = (*faults.GROWTH_FAILURES, "backoff", "never-registered")
 _CRASHES = ("panic", "start-failed", "leader-election-lost")
 
 
@@ -72,7 +72,9 @@ class Survey:
         said = [self._of_owner(one, waiters) for one in self._said]
         current = [one for one in said if self._holds(one, waiters)]
         over = [one for one in said if one not in current and one.kind != "pending-pods"]
-        merged = _merged(seen, over, current)
+        # The cause of a backoff is logged once, but anything else that holds is said again and again.
+        telling = [f for f in over if f.kind in _SAID_ONCE or self.scene.within(RECENT, f.last_seen)]
+        merged = _merged(seen, telling, current)
         told = {(one.kind, one.subject) for one in merged} | {(one.kind, None) for one in merged}
         past = (one for one in over if one.role == "cause" and (one.kind, one.subject) not in told)
         now = [replace(one, last_seen=one.last_seen or self.scene.now) for one in merged]
@@ -96,7 +98,7 @@ class Survey:
     def _holds(self, said: Finding, waiters: Sequence[Waiters] = ()) -> bool:
         """Whether what the log or an event said can be taken to hold now, even if no object shows it."""
         scene, kind = self.scene, said.kind
-        window = _LONGEST_BACKOFF if kind in _SLOW_TO_REPEAT else RECENT
+        window = LONGEST_BACKOFF if kind in _SLOW_TO_REPEAT else RECENT
         if kind in _CRASHES and self._down:
             return True
         if (scene.age(said.last_seen) or 0) > window and not (self._down and kind not in _NEED_A_WAITER):
@@ -119,7 +121,11 @@ class Survey:
 
     def _has_room(self, said: Finding) -> bool:
         group = self.group_named(said.subject) if said.kind == "max-size" else None
-        return bool(group and group.spec.max is not None and not group.at_max)
+        if not group or group.spec.max is None or group.at_max:
+            return False
+        return all(
+            (one.target or 0) < (one.max or 0) for one in group.statuses
+        )  # each zone has its own maximum
 
     def _still_held(self, said: Finding) -> bool:
         """A drain that fails, or an owner that is missing, shows in no object that we read."""
@@ -142,7 +148,10 @@ class Survey:
             return group.spec.target == group.view.registered
         if said.kind not in faults.GROWTH_FAILURES or not said.last_seen:
             return False
-        born = (member.node.metadata.creation_timestamp for member in group.view.members if member.node)
+        born = [member.node.metadata.creation_timestamp for member in group.view.members if member.node]
+        born += [
+            m.instance.created for m in group.unregistered if m.instance and m.instance.state == "running"
+        ]
         idle = bool(group.statuses) and not (scene.layout.pods_on("") or scene.snapshot.lacks(parts.PODS))
         return idle or any(time and time > said.last_seen for time in born)
 
@@ -199,15 +208,12 @@ def _merged(seen: Sequence[Finding], over: Sequence[Finding], current: Sequence[
 
 
 def _confirmed(seen: Finding, said: Finding) -> Finding:
-    texts = {proof.text for proof in seen.evidence}
-    extra = [
-        proof
-        for proof in said.evidence
-        if proof.text not in texts and not any(p.file == proof.file for p in seen.evidence)
-    ]
+    quoted = {proof.file for proof in seen.evidence}
+    # A pod's event counts all groups and may be any pod's, so it is quoted only beside its own pod.
+    extra = [p for p in said.evidence if p.file not in quoted and "didn't trigger scale-up" not in p.text]
     return replace(
         seen,
-        evidence=(*seen.evidence, *extra[: max(1, min(2, _MOST_PROOFS - len(seen.evidence)))]),
+        evidence=(*seen.evidence, *extra[:_LOGGED_PROOFS]),
         basis=said.basis if seen.basis == "inferred" else seen.basis,
         first_seen=min(filter(None, (seen.first_seen, said.first_seen)), default=None),
     )

@@ -25,7 +25,6 @@ _PASSING_TAINTS = (
 # Labels that a kubelet, a cloud controller or a storage driver adds, which a provider need not list.
 _ADDED_LATER = re.compile(r"(kubernetes\.io|k8s\.io|google\.com|gke\.io|hetzner\.cloud|exoscale\.\w+)/")
 _TAKEN_FOR_GRANTED = ("kubernetes.io/os", "kubernetes.io/arch")
-_COPIES_LIVE_NODES_ONLY = ("exoscale",)
 
 
 @dataclass(frozen=True)
@@ -86,12 +85,6 @@ class Templates:
                 "unknown", f"it has no Node to copy, and the provider does not give its {' or '.join(doubts)}"
             )
         return Fit("yes", "by the provider's description, before DaemonSet pods")
-
-    @property
-    def cannot_start(self) -> bool:
-        """Whether the autoscaler has no way to picture a Node of this empty group."""
-        group = self._group
-        return group.spec.provider in _COPIES_LIVE_NODES_ONLY and group.spec.target == 0 and not self._live
 
     def _misfit(self, pod: Pod, node: Node, free: Amounts) -> str | None:
         reason = self._layout.misfit(pod, node, free)

@@ -9,7 +9,7 @@ import msgspec
 from nodeops.capture.comparing import owner_of
 from nodeops.diagnosis.live.answer import Pending
 from nodeops.diagnosis.live.groups import Group
-from nodeops.diagnosis.live.pending import Cause, Judge, Wait, size_of, waiting_since
+from nodeops.diagnosis.live.pending import Cause, Judge, Wait, waiting_since
 from nodeops.diagnosis.live.scene import Scene, condition, found, proof
 from nodeops.kube.objects import Pod
 from nodeops.model import Evidence, Finding
@@ -100,10 +100,10 @@ def _about_owner(scene: Scene, judge: Judge, waiters: Waiters, kind: str) -> Fin
         if len(waiters.pods) == 1
         else f"{count(len(waiters.pods), 'pod')} of {waiters.owner} have"
     )
-    summary = f"{who} been pending{scene.since(since)}: {waiters.wait.reason}."
+    summary = f"{who} been pending{scene.since(since)}, and {waiters.wait.reason}."
     if kind != "pending-pods":
         return found(kind, "cause", pod.key, summary, *_said_of(judge, pod), first_seen=since)
-    step = f"Compare `nodeops why {pod.key}` with `kubectl describe pod`, and read the autoscaler's log at --v=4."
+    step = f"Compare `nodeops why {pod.key}` with its events and the autoscaler's log at --v=4."
     return found(kind, "symptom", pod.key, summary, *_said_of(judge, pod), first_seen=since, next_step=step)
 
 
@@ -117,12 +117,12 @@ def _limit(scene: Scene, judge: Judge, kind: str, group: Group | None, waiters: 
         if scene.no_autoscaler:
             more["next_step"] = "Add nodes with the `scale` runbook, or install cluster-autoscaler."
     elif kind == "max-size":
-        summary = f"{group.name} is at its maximum ({size_of(group)})"
+        summary = f"{group.name} is at its maximum ({group.size})"
         if where := _RAISED_IN.get(group.spec.bounds_from or ""):
             more["next_step"] = f"Raise the maximum of {group.name} {where}."
     else:
         reason = next(v.check.reason for v in judge.verdicts(pod) if v.group is group)
-        summary = f"{group.name} would fit, but {reason}"
+        summary = f"Only {group.name} may fit, and it is {reason}"
         more["next_step"] = f"Grow it yourself with `nodeops run scale -p group {group.name} -p size N`."
     summary = f"{summary}. {_who(waiters)}"
     return found(

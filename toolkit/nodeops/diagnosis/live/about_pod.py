@@ -1,0 +1,61 @@
+"""`why POD`: whether a node is coming for it, with the verdict of each group."""
+
+from nodeops.capture.comparing import owner_of
+from nodeops.diagnosis.live.answer import Why
+from nodeops.diagnosis.live.answering import CAPS, answer, is_general
+from nodeops.diagnosis.live.pending import waiting_since
+from nodeops.diagnosis.live.scene import condition
+from nodeops.diagnosis.live.survey import Survey
+from nodeops.diagnosis.live.templates import quantity
+from nodeops.diagnosis.live.waiters import waiters_of
+from nodeops.kube.fit import not_checked
+from nodeops.kube.objects import Pod
+from nodeops.kube.quantities import requests
+from nodeops.text import some
+
+
+def about_pod(survey: Survey, pod: Pod) -> Why:
+    scene = survey.scene
+    asked = ", ".join(
+        f"{name} {quantity(name, amount)}" for name, amount in requests(pod).items() if name != "pods"
+    )
+    facts = {"Owner": owner_of(pod) if pod.controller else "none", "Requests": asked or "nothing"}
+    if pod.spec.node_name or pod.finished:
+        return answer(survey, "pod", pod.key, _placed(pod), facts=facts)
+    waiters = waiters_of([pod], survey.judge)
+    wait, verdicts, refusal = waiters[0].wait, survey.judge.verdicts(pod), survey.judge.refusal(pod)
+    facts |= {
+        "Scheduler": condition(pod, "PodScheduled").message,
+        "Autoscaler": refusal.message if refusal else "",
+    }
+    fitting = {verdict.group.name for verdict in verdicts if verdict.fit.outcome != "no"}
+    findings = [
+        finding
+        for finding in survey.findings(waiters)
+        if finding.role != "note"
+        and (
+            finding.subject == pod.key
+            or (finding.kind, finding.subject) in wait.causes
+            or is_general(finding)
+            or (wait.standing != "routine" and (finding.subject in fitting or finding.kind in CAPS))
+        )
+    ]
+    opening = "No node is coming" if wait.standing == "refused" else "It is pending"
+    headline = f"{opening}: {wait.reason}."
+    facts["Pending"] = scene.since(waiting_since(pod)).strip()
+    unchecked = [
+        ", ".join([*not_checked(pod), "host ports", "the autoscaler's limits on cores and memory"]),
+        *scene.assumptions(),
+    ]
+    order = ("yes", "unknown", "no")
+    verdicts = sorted(verdicts, key=lambda verdict: (order.index(verdict.check.outcome), not verdict.kind))
+    checks = tuple(verdict.check for verdict in verdicts)
+    return answer(survey, "pod", pod.key, headline, findings, unchecked, facts=facts, checks=checks)
+
+
+def _placed(pod: Pod) -> str:
+    if pod.finished:
+        return f"It has finished ({pod.status.phase}), and waits for nothing."
+    waits = {status.state.waiting.reason for status in pod.status.container_statuses if status.state.waiting}
+    stuck = f" Its containers wait for another reason: {some(sorted(waits))}." if waits else ""
+    return f"It does not wait for a node: it is on {pod.spec.node_name}.{stuck}"
