@@ -107,7 +107,7 @@ class Autoscaler:
             yield "I", "eligibility.go:162", f"Node {name} unremovable: {reason}"
         if len(self.nodes) > self.usual and self.random.random() < 0.1:
             name = self.nodes.pop(self.random.randrange(len(self.nodes)))[0]
-            status = 'v1.ObjectReference{Kind:"ConfigMap", Namespace:"kube-system", Name:"cluster-autoscaler-status"}'
+            status = 'v1.ObjectReference{Kind:"ConfigMap", Namespace:"kube-system", Name:"status"}'
             done = f"type: 'Normal' reason: 'ScaleDownEmpty' Scale-down: empty node {name} removed"
             yield "I", "actuator.go:147", f'Scale-down: removing empty node "{name}"'
             yield "I", "event_sink_logging_wrapper.go:48", f"Event({status}): {done}"

@@ -123,7 +123,7 @@ def grouped(messages: Iterable[Message], key: Callable[[Message], T]) -> dict[T,
 
 
 def repeats(messages: Iterable[Message]) -> int:
-    """How often a thing happened. Several lines, events and files tell of each time, so the fullest counts."""
+    """How often a thing happened. Several lines and files tell of each time, so the fullest counts."""
     tellers = grouped(messages, lambda m: (m.file, m.name, m.event, m.level, m.pod))
     return max((sum(message.count for message in told) for told in tellers.values()), default=0)
 

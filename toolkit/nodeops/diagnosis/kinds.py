@@ -6,6 +6,8 @@ from nodeops.model import Finding
 
 # What stops the whole autoscaler comes before what stops one group, and that before what holds one pod.
 NEXT_STEPS = {
+    "autoscaler-down": "Read `kubectl describe pod` and `kubectl logs --previous` for the autoscaler. Nothing "
+    "scales until its loop runs.",
     "panic": "Look the top frame up in the release notes, and move to the newest patch of this minor release.",
     "cloud-permission-denied": "Fix the cloud role or key that the autoscaler uses: the action that the error "
     "names, or the trust policy for its service account.",
@@ -51,6 +53,7 @@ NEXT_STEPS = {
     "scale-down-blocked": "Move or fix the pod that is named; `nodeops why NODE` lists every pod that holds it.",
     "backoff": "Fix the failure that began it. It ends by itself after 5 to 30 minutes, or with a restart.",
     "group-unhealthy": "Repair or remove the group's nodes that are not ready or not registered.",
+    "node-not-ready": "Read `kubectl describe node` and the kubelet's log, or replace the node.",
     "pending-pods": "Run `nodeops why POD` for a verdict on each group.",
     "get-options-not-implemented": "Upgrade to 1.28.5, 1.29.3 or later to silence it, and keep looking for "
     "the cause.",

@@ -1,6 +1,6 @@
 """From whatever evidence an operator has to a ranked cause with its proof."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from nodeops.autoscaler.evidence.lines import SHOWN_UNREAD
 from nodeops.autoscaler.evidence.reading import Reading, read
 from nodeops.autoscaler.evidence.sources import sources
 from nodeops.autoscaler.evidence.table import VERBOSITY
-from nodeops.diagnosis.history import History
+from nodeops.diagnosis.history import History, ends_after, latest
 from nodeops.diagnosis.latency import scan_interval
 from nodeops.diagnosis.logged import findings, latencies
 from nodeops.diagnosis.redaction import redacted
@@ -52,7 +52,7 @@ def postmortem(
     history = History(messages)
     streams = _streams(reading, history)
     lookups, loops = latencies(reading, history)
-    found = findings(history, lookups, loops)
+    found = findings(history, lookups, loops, _dumped(reading))
     logged = any(stream.form == "log" for stream in streams)
     verbosity = (
         max((v for v, names in VERBOSITY.items() if _logged(history, names)), default=0) if logged else None
@@ -89,6 +89,15 @@ def postmortem(
     return redacted(report, history) if redact else report
 
 
+def _dumped(reading: Reading) -> Sequence[Finding]:
+    objects = {part.file: part.objects for part in reading.parts if part.objects}
+    if not objects:
+        return ()
+    from nodeops.diagnosis.live.dumped import dumped_findings  # slow to import, and logs do not need it
+
+    return dumped_findings(objects)
+
+
 def _streams(reading: Reading, history: History) -> list[Stream]:
     """The streams that were read. With none, there is nothing to report on."""
     streams = [
@@ -122,7 +131,8 @@ def _verdict(history: History, found: tuple[Finding, ...], lookups: int) -> tupl
     if any(finding.role == "symptom" for finding in found):
         return "cannot-tell", "Cannot tell: there are symptoms, but the evidence does not show their cause."
     well = history("idle", "healthy", "arrived", "removed")
-    if not well or any(finding.kind == "unexplained-errors" for finding in found):
+    doubts = history("error", "lease-error", "short", "unready")
+    if not well or (doubts and not ends_after(latest(history("idle") or doubts), latest(doubts))):
         seen = f"{count(lookups, 'lookup')} of ordinary speed, but " if lookups and not found else ""
         return (
             "cannot-tell",

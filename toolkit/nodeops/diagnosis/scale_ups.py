@@ -1,4 +1,4 @@
-"""Each scale-up once. One is told by a plan, a log line, two Events, their copies, and an Event for each pod."""
+"""Each scale-up once. One is told by a plan, a log line, several Events and their copies."""
 
 import re
 from collections.abc import Iterator

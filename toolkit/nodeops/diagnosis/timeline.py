@@ -53,7 +53,7 @@ def timeline(history: History) -> tuple[tuple[Entry, ...], int]:
         *_sizes(history),
     ]
     kept = sorted(facts, key=_worth)[-MOST_ENTRIES:]
-    kept.sort(key=lambda fact: (fact[0][0].time or _LATE, fact[0][0].place))
+    kept.sort(key=lambda fact: (_opening(fact[0]).time or _LATE, _opening(fact[0]).place))
     return tuple(_entry(*fact) for fact in kept), len(facts) - len(kept)
 
 
@@ -64,8 +64,13 @@ def _worth(fact: Fact) -> tuple[bool, int]:
     ].place
 
 
+def _opening(told: list[Message]) -> Message:
+    """The first to tell. An Event's time is cut to the second, so a log line of that second wins."""
+    return next((m for m in told[:20] if m.time and not m.event and apart(told[0], m) < 1), told[0])
+
+
 def _entry(told: list[Message], fields: dict[str, Any]) -> Entry:
-    start = told[0].time
+    start = _opening(told).time
     end = max((message.last for message in told if message.last), default=None)
     lasted = start and end and (end - start).total_seconds() >= 1
     return Entry(time=start, until=end if lasted else None, evidence=proofs(told, 4), **fields)

@@ -21,7 +21,7 @@ from nodeops.text import decode
 
 LARGEST_DOCUMENT = 1 << 30
 MOST_DEPTH = 64
-_DUMPED = ("Node", "Pod", "PodDisruptionBudget", "PersistentVolume")
+_DUMPED = ("Node", "Pod", "PodDisruptionBudget", "PersistentVolume", "Deployment", "NodeopsCapture")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 _FENCE = re.compile(r"^(?:`{3}|[$#%] |PS ).*", re.MULTILINE)  # what is pasted along with a document
@@ -30,7 +30,8 @@ _YAML = re.compile(
 )
 _JSON = re.compile(r'\[\s*[{\]]|\{\s*"')
 _ENVELOPE = re.compile(
-    r'"(?:items|events|results?|values|hits|entries|runbook|apiVersion|involvedObject|decision|measureTime)" ?:'
+    r'^\{ ?"(?:kind|data)"|"(?:items|events|results?|values|hits|entries'
+    r'|runbook|apiVersion|involvedObject|decision|measureTime)" ?:'
 )
 
 
@@ -41,6 +42,15 @@ def is_document(head: str) -> bool:
     if not _JSON.match(head):
         return bool(_YAML.match(head))
     return first.startswith("[") or not first.endswith("}") or bool(_ENVELOPE.search(first))
+
+
+def whole(head: str, rest: Iterator[str]) -> str:
+    pieces, size = [head], len(head)
+    for piece in rest:
+        pieces.append(piece)
+        if (size := size + len(piece)) > LARGEST_DOCUMENT:
+            raise InputError(f"a document over {LARGEST_DOCUMENT >> 30} GB; export one entry a line")
+    return "".join(pieces)
 
 
 def parse(text: str) -> list[Any] | None:
@@ -120,6 +130,8 @@ class Search:
             with suppress(InputError):
                 status_facts(facts, parse_status(value["data"]["status"]))
                 facts.part.objects.append(value | {"kind": "ConfigMap"})
+        elif value.get("items") == [] and kind.endswith("List"):
+            facts.part.tally("dump")
         elif "runbook" in value and "outcome" in value:
             _result(facts, value)
         elif visibility.KEYS & value.keys():

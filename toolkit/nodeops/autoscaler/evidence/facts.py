@@ -21,8 +21,10 @@ _STATUS_START = re.compile(
     re.MULTILINE,
 )
 _STATUS_LINE = re.compile(
-    r"\s|$|- |\.\.\.|(Cluster-|time:|message:|autoscalerStatus:|clusterWide:|[nN]odeGroups:|Name:|Health:|Scale\w+:)"
+    r"\s|$|- |\.\.\.|(Cluster-|time:|message:|autoscalerStatus:|clusterWide:|[nN]odeGroups:"
+    r"|Name:|Health:|Scale\w+:)"
 )
+_MOST_STATUSES = 100  # in one text
 _METRIC = re.compile(r"^cluster_autoscaler_(\S+) ([-+.\de]+)(?: \d+)?\s*$", re.MULTILINE)
 
 
@@ -122,6 +124,8 @@ def status_facts(facts: Facts, status: Status) -> None:
         facts.add(
             "cluster-unhealthy" if cluster.health == "Unhealthy" else "healthy", text, status.time, line
         )
+    if cluster.unready and cluster.health == "Healthy":
+        facts.add("unready", text, status.time, line, size=cluster.unready)
     if not status.groups:
         facts.add("status-without-groups", f"{text}; no node groups listed", status.time, line)
     if cluster.long_unregistered and not any(group.long_unregistered for group in status.groups):
@@ -132,6 +136,7 @@ def status_facts(facts: Facts, status: Status) -> None:
         states = {
             "bounds": True,
             "full": group.target is not None and group.target == group.max,
+            "short": (group.target or 0) > (group.registered or 0) + (group.long_unregistered or 0),
             "backoff": group.scale_up == "Backoff",
             "group-unhealthy": group.health == "Unhealthy",
             "long-unregistered": bool(group.long_unregistered),
@@ -146,6 +151,7 @@ def _figures(group: GroupStatus) -> str:
     figures = {
         "scaleUp": group.scale_up,
         "ready": group.ready,
+        "unready": group.unready or None,
         "registered": group.registered,
         "longUnregistered": group.long_unregistered or None,
         "cloudProviderTarget": group.target,
@@ -158,7 +164,9 @@ def _figures(group: GroupStatus) -> str:
 def without_statuses(facts: Facts, text: str) -> str:
     """Read each status that stands among other text, and give the text back with its lines blank."""
     at = 0
-    while start := _STATUS_START.search(text, at):
+    for _ in range(_MOST_STATUSES):
+        if not (start := _STATUS_START.search(text, at)):
+            break
         indent, end = start[1], start.start()
         for line in re.finditer(r".*\n?", text[end : end + (1 << 20)]):
             own = line[0].startswith(indent) and _STATUS_LINE.match(line[0], len(indent))
@@ -189,7 +197,7 @@ def metrics_facts(facts: Facts, text: str) -> bool:
         return False
     active = samples.get('last_activity{activity="main"}')
     time = datetime.fromtimestamp(active[0], UTC) if active and 1e9 < active[0] < 7e9 else None
-    facts.part.tally("metrics").add(len(samples), time)
+    facts.part.tally("metrics").add(1, time)
     facts.part.ours = True
 
     def add(name: str, key: str, **more: Any) -> None:

@@ -16,7 +16,7 @@ from nodeops.autoscaler.evidence.clock import Clock, Options, wrapper_times
 from nodeops.autoscaler.evidence.frame import SCHEMA, Part, collapsed, thinned, within
 from nodeops.autoscaler.evidence.matching import FIELDS, explained, named, with_objects
 from nodeops.autoscaler.evidence.scrub import in_dump, scrubbed
-from nodeops.autoscaler.evidence.table import FAILURES, GENERIC
+from nodeops.autoscaler.evidence.table import CHATTER, FAILURES, GENERIC
 from nodeops.autoscaler.evidence.timing import TIMED, timings
 from nodeops.autoscaler.evidence.wrappers import unwrap
 from nodeops.errors import InputError
@@ -25,19 +25,19 @@ from nodeops.model import Evidence
 LONGEST_LINE = 16 << 20  # a file with a longer one is refused
 SHOWN_UNREAD = 5
 _MOST_LINES = 300_000  # in a chunk
-_WORKERS = 3
+_WORKERS = 2
 
 _EVENT = r"^(?:[^ \t]+[ \t]+){0,7}?\[?(?:Normal|Warning)\]?[ \t]+[^ ]|^Event\("
 _AGE = r"(?:^|[ \t])((?:[0-9]+[dhms])+)[ \t]"
 # Cuts, rules, fences, prompts and column titles say nothing, and are not worth reporting as unread.
-_FILLER = (
-    r"^[^0-9A-Za-z]*$|^[$#%] |^(?:text|sh|bash|shell|console|log|json|yaml|Events:)$|(?i:reason .* message$)"
-)
+_FILLER = r"^[^0-9A-Za-z]*$|^[$#%] |^(?:text|sh|bash|shell|console|log|json|yaml|Events:)$"
+_FILLER += r"|(?i:(?:reason|time).*message\W*$)"
 _STACK = r"^(?:goroutine [0-9]|created by |\[signal |caused by:|status code:)|\.go:[0-9]+(?: \+0x.*)?$"
 _OURS = re.compile(r"(?i)autoscal|clusterstate\.go|scale_(up|down)\.go|(aws|azure|gce)_manager\.go|hetzner_")
 _DESCRIBED = r"^Name: +([^ ]+)$"
 
 _name, _time, _message = pl.col("name"), pl.col("time"), pl.col("message")
+_event_row = pl.col("event") & ~pl.col("headed") & ~_message.str.starts_with("Event(")  # not a log's copy
 
 
 def read_lines(part: Part, pieces: Iterator[str], options: Options, elsewhere: datetime | None) -> None:
@@ -104,6 +104,7 @@ def _merge(part: Part, chunk: Part) -> None:
 def _read_chunk(file: str, chunk: str, first_line: int, clock: Clock, options: Options) -> Part:
     part = Part(file)
     lines = unwrap(chunk, first_line)
+    lines = lines.with_columns(pl.coalesce(_message.str.extract("|".join(CHATTER), 0), _message))
     known = _known(lines["message"].unique())
     brief = known.select(
         "id", "key", "name", "event", "cause", node=pl.col("node").hash(), hashed=_message.hash()
@@ -115,16 +116,26 @@ def _read_chunk(file: str, chunk: str, first_line: int, clock: Clock, options: O
         outside = lines.filter(~within(options), "record")
         part.outside.add(outside.height, *outside.select(_time.min(), last=_time.max()).row(0))
         lines = lines.filter(within(options))
-    streams = lines.filter("record").group_by("stream", row=pl.col("event") & ~pl.col("headed"))
+    streams = lines.filter("record").group_by("stream", row=_event_row)
     for stream, row, *tally in streams.agg(pl.len(), _time.min(), last=_time.max()).rows():
         part.tally("events" if row else "log", stream).add(*tally)
     _time_streams(lines, known, part)
     error = pl.when(pl.col("level").is_in(["E", "F"])).then(pl.lit("error"))
+    # Lookups are timed, not kept. The first and last few are enough to quote.
+    lookup = lines["name"].is_in(["lookup", "found"]).fill_null(False)
+    lines = lines.filter(~lookup | ~lookup.cum_sum().is_between(5, max(int(lookup.sum()) - 4, 0)))
     rows = lines.select("key", "id", "time", "line", "order", "level", "text", name=pl.coalesce(_name, error))
     rows = collapsed(rows.drop_nulls("name")).join(known.drop("name", "key", "message"), on="id")
     rows = _described(rows, lines) if "Name: " in chunk[:100_000] else rows
-    part.messages.append(_aged(rows).with_columns(file=pl.lit(file)).select(SCHEMA.names()).cast(SCHEMA))
+    part.messages.append(
+        _copied(_aged(rows).with_columns(file=pl.lit(file)).select(SCHEMA.names()).cast(SCHEMA))
+    )
     return part
+
+
+def _copied(rows: pl.DataFrame) -> pl.DataFrame:
+    """A string column only points into its chunk, and would keep all of it in memory."""
+    return rows.with_columns(pl.col(pl.String) + "")
 
 
 def _known(messages: pl.Series) -> pl.DataFrame:
@@ -149,7 +160,10 @@ def _known(messages: pl.Series) -> pl.DataFrame:
 
 
 def _dated(lines: pl.DataFrame, chunk: str, clock: Clock, options: Options) -> pl.DataFrame:
-    """Add `time` and `order`, and put the oldest line first. A line without a time takes its neighbour's."""
+    """Add `time` and `order`, and put the oldest line first.
+
+    A line without a time takes its neighbour's, except for an event's row, which only has an age.
+    """
     stamp, wrapper_time = pl.col("stamp"), pl.col("wrapper_time")
     wanted = stamp.is_null() | (wrapper_time.is_not_null().cum_sum() == 1)
     given = lines.select("line", "stamp", "wrapper_time").filter(wanted, wrapper_time.is_not_null())
@@ -161,9 +175,8 @@ def _dated(lines: pl.DataFrame, chunk: str, clock: Clock, options: Options) -> p
         lines = lines.with_columns(time=pl.coalesce(_time, "given"))
     steps = lines["time"].drop_nulls().cast(pl.Int64).diff().sign()
     newest_first = steps.sum() < 0
-    row = pl.col("event") & ~pl.col("headed")  # its age is all that it tells
     lines = lines.with_columns(
-        time=pl.when(row).then(_time).otherwise(_time.forward_fill().backward_fill()),
+        time=pl.when(_event_row).then(_time).otherwise(_time.forward_fill().backward_fill()),
         order=pl.col("line").cast(pl.Int64) * (-1 if newest_first else 1),
     )
     return lines.reverse() if newest_first else lines
@@ -204,6 +217,7 @@ def _time_streams(lines: pl.DataFrame, known: pl.DataFrame, part: Part) -> None:
     ticks = ticks.with_columns(detail=known["detail"].gather(ticks["id"]))
     for (stream,), own in ticks.partition_by("stream", as_dict=True).items():
         lookups, stretches = timings(own.sort("time", maintain_order=True))
+        stretches = _copied(stretches)
         part.lookups.append(lookups)
         part.stretches.append(
             stretches.with_columns(file=pl.lit(part.file), stream=pl.lit(stream, pl.String))

@@ -62,28 +62,31 @@ _MESSAGES, _CAUSES = _compile(MESSAGES), _compile(CAUSES)
 
 def _match(texts: pl.Series, rows: list[_Row]) -> pl.DataFrame:
     """For each text that fits a row: its index, and the name and fields of the first such row."""
-    literals = pl.DataFrame({"literal": [row.literal for row in rows]}).with_row_index("row")
+    literals = pl.DataFrame(rows, orient="row", schema=_Row._fields).drop("pattern").with_row_index("row")
     found = pl.col("text").str.extract_many(
         literals["literal"].unique().to_list(), ascii_case_insensitive=True, overlapping=True
     )
     candidates = (
         pl.DataFrame({"text": texts})
         .with_row_index()
+        .drop_nulls()
         .with_columns(literal=found)
         .explode("literal")
         .drop_nulls("literal")
         .with_columns(pl.col("literal").str.to_lowercase())
-        .unique(["index", "literal"])
         .join(literals, on="literal")
     )
-    parts = [pl.DataFrame(schema={"index": pl.UInt32, "row": pl.UInt32, "name": pl.String, **FIELDS})]
+    parts = [
+        pl.DataFrame(
+            schema={"index": pl.UInt32, "row": pl.UInt32, "name": pl.String, "hit": pl.String, **FIELDS}
+        )
+    ]
     for part in candidates.partition_by("row"):
         row = rows[part["row"][0]]
         fields = part["text"].str.extract_groups(f"(?P<hit>){row.pattern}").struct.unnest()
-        fields = fields.with_columns(part["index"], part["row"], name=pl.lit(row.name))
-        parts.append(fields.filter(pl.col("hit").is_not_null()).drop("hit"))
-    matched = pl.concat(parts, how="diagonal_relaxed").cast(pl.Schema(FIELDS))
-    return matched.sort("row").unique("index", keep="first").drop("row")
+        parts.append(fields.hstack([part["index"], part["row"], part["name"]]))
+    matched = pl.concat(parts, how="diagonal_relaxed").drop_nulls("hit").cast(pl.Schema(FIELDS))
+    return matched.sort("row").unique("index", keep="first").drop("row", "hit")
 
 
 def named(messages: pl.DataFrame) -> pl.DataFrame:

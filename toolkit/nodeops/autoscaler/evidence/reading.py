@@ -1,6 +1,6 @@
 """Reading all the evidence at hand. What a file is, is told by its content and never by its name."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import chain
@@ -12,7 +12,7 @@ from nodeops.autoscaler.evidence.clock import Options
 from nodeops.autoscaler.evidence.facts import Facts, metrics_facts, without_statuses
 from nodeops.autoscaler.evidence.frame import SCHEMA, Part, safe, thinned
 from nodeops.autoscaler.evidence.lines import read_lines
-from nodeops.autoscaler.evidence.sources import Source, Text, texts
+from nodeops.autoscaler.evidence.sources import PIECE, Source, Text, texts
 from nodeops.errors import InputError
 from nodeops.model import Gap
 
@@ -50,7 +50,9 @@ def read(sources: Iterable[Source], options: Options, dated: datetime | None = N
         elif (held and matched) or crashed:
             doubtful.append(part)
         else:
-            problem = problem or "no autoscaler evidence"
+            problem = problem or (
+                "an empty list" if ("dump", None) in part.streams else "no autoscaler evidence"
+            )
         if problem:
             partly = part in reading.parts[-1:]
             reading.skipped.append(
@@ -85,7 +87,7 @@ def _read_text(part: Part, text: Text, options: Options, dated: datetime | None)
         raise InputError("not text")
     rest = text.pieces
     if documents.is_document(head):
-        head = _whole(head, rest)
+        head = documents.whole(head, rest)
     facts = Facts(part, head)
     if documents.is_document(head) and (parsed := documents.parse(head)) is not None:
         search = documents.Search(facts)
@@ -94,20 +96,10 @@ def _read_text(part: Part, text: Text, options: Options, dated: datetime | None)
     elif len(head) <= _PASTED:
         head = "" if _is_scrape(head) and metrics_facts(facts, head) else without_statuses(facts, head)
     facts.close(options)
-    step = 8 << 20
-    read_lines(part, chain((head[at : at + step] for at in range(0, len(head), step)), rest), options, dated)
+    read_lines(
+        part, chain((head[at : at + PIECE] for at in range(0, len(head), PIECE)), rest), options, dated
+    )
 
 
 def _is_scrape(text: str) -> bool:
     return "cluster_autoscaler_" in text and "] " not in text.replace("[ALPHA] ", "").partition("# HELP")[0]
-
-
-def _whole(head: str, rest: Iterator[str]) -> str:
-    pieces, size = [head], len(head)
-    for piece in rest:
-        pieces.append(piece)
-        if (size := size + len(piece)) > documents.LARGEST_DOCUMENT:
-            raise InputError(
-                f"a document over {documents.LARGEST_DOCUMENT >> 30} GB; export one entry a line"
-            )
-    return "".join(pieces)

@@ -6,6 +6,7 @@ import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -16,7 +17,7 @@ import zstandard
 from nodeops.errors import InputError
 from nodeops.text import suggest
 
-PIECE = 8 << 20
+PIECE = 16 << 20
 MOST_NESTING = 3  # archives inside archives
 MOST_FILES = 10_000
 # Logs shrink 10 to 50 times. Past this much, and this ratio, an archive is taken for a bomb.
@@ -28,7 +29,7 @@ _BROKEN = (OSError, EOFError, zlib.error, zstandard.ZstdError, zipfile.BadZipFil
 class Source(NamedTuple):
     name: str
     size: int  # as stored
-    open: Callable[[], IO[bytes]]
+    open: Callable[[], AbstractContextManager[IO[bytes]]]
 
 
 class Text(NamedTuple):
@@ -44,7 +45,7 @@ def sources(paths: Iterable[str | Path], files: Mapping[str, bytes]) -> list[Sou
     seen: set[Path] = set()
     for name in given:
         if name == "-":  # its size is unknown, so it gets the allowance of a large file
-            found.append(Source("stdin", 100 << 20, lambda: open(sys.stdin.fileno(), "rb", closefd=False)))
+            found.append(Source("stdin", 100 << 20, lambda: nullcontext(sys.stdin.buffer)))
             continue
         root = _existing(name)
         for path in _walk(root) if root.is_dir() else [root]:
@@ -101,7 +102,7 @@ def _unpack(name: str, opener: Callable[[], Any], depth: int, allowance: list[in
             stream = raw if hasattr(raw, "peek") else io.BufferedReader(raw)
             magic = stream.peek(4)[:4]
             if magic.startswith(b"\x1f\x8b"):
-                yield from _unpack(name, lambda: gzip.GzipFile(fileobj=stream), depth + 1, allowance)
+                yield from _unpack(name, partial(gzip.open, stream), depth + 1, allowance)
             elif magic == zstandard.FRAME_HEADER:
                 read = partial(zstandard.ZstdDecompressor().stream_reader, stream, read_across_frames=True)
                 yield from _unpack(name, read, depth + 1, allowance)

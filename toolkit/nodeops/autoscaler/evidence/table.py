@@ -188,8 +188,7 @@ MESSAGES: dict[str, tuple[str, ...]] = {
     ),
     "grouped": (  # any of these shows that some group is known
         "node group min size reached",
-        "requested is {} of allocatable",
-        "is above the scale-down utilization threshold",
+        "of allocatable",
         "utilization too big",
         "- cpu utilization",
         "- memory utilization",
@@ -327,8 +326,12 @@ FAILURES = (
 )
 # Each repeat of these is a fact of its own. Repeats of any other message are counted into one row.
 ACTIONS = ("version", "plan", "requested", "accepted", "arrived", "timed-out", "removing", "removed")
+ACTIONS += ("scale-up-failed",)
 # Any Go controller or scheduler may say these, so they do not show that a file is about the autoscaler.
 GENERIC = ("error", "leading", "standby", "lease-lost", "lease-error", "panic", "version-skew", "scheduled")
+# Most of a busy log is these, each time with other figures. Such a line is matched by these words alone.
+CHATTER = ("of allocatable", "utilization too big", "- cpu utilization", "- memory utilization")
+CHATTER += (" is unneeded since", " was unneeded for", "Scale down status:")
 # Only the main loop says these, so the last of them dates a loop's end.
 IN_LOOP = ("idle", "working", "pending", "no-expansion", "requested", "total-at-max", "ungrouped")
 # The least --v that prints each.

@@ -10,18 +10,8 @@ import polars as pl
 from nodeops.autoscaler.evidence.clock import ISO, OFFSET
 
 MOST_LINE = 64 << 10  # characters that are read of one line
-MESSAGE_KEYS = (
-    "log",
-    "msg",
-    "message",
-    "MESSAGE",
-    "Message",
-    "@message",
-    "textPayload",
-    "line",
-    "LogMessage",
-)
-MESSAGE_KEYS += ("LogEntry", "log_s", "body", "content", "_raw")
+MESSAGE_KEYS = ("log", "msg", "message", "MESSAGE", "Message", "@message", "textPayload", "line")
+MESSAGE_KEYS += ("LogMessage", "LogEntry", "log_s", "body", "content", "_raw")
 TIME_KEYS = ("ts", "time", "timestamp", "@timestamp", "__REALTIME_TIMESTAMP", "TimeGenerated", "date")
 POD_KEYS = ("pod_name", "pod", "PodName", "logStreamName", "@logStream")
 HEADER = r"[IWEF][0-9]{4} [0-9]{2}:[0-9]{2}:[0-9]{2}\.[0-9]{6} "
@@ -29,12 +19,19 @@ HEADER = r"[IWEF][0-9]{4} [0-9]{2}:[0-9]{2}:[0-9]{2}\.[0-9]{6} "
 _STRING = r'"(?:[^"\\]|\\.)*'
 _MESSAGE_KEY = f'"(?:{"|".join(MESSAGE_KEYS)})" ?: ?'
 _TIME_KEY = rf'"(?:{"|".join(TIME_KEYS)})" ?: ?"?(?:{ISO}{OFFSET}?|[0-9]{{10,19}}(?:\.[0-9]+)?)'
-_POD = rf'\[pod/[^/\]]+|"?\b(?:{"|".join(POD_KEYS)})"? ?[:=] ?"[^"]+|[-a-z0-9]*autoscaler[-a-z0-9]*-[a-z0-9]{{5}} '
+_POD_NAME = "[-a-z0-9]*autoscaler[-a-z0-9]*"
+_POD = rf'\[pod/[^/\]]+|"?\b(?:{"|".join(POD_KEYS)})"? ?[:=] ?"[^"]+|{_POD_NAME}-[a-z0-9]{{5}} '
 _CRI = rf"{ISO}{OFFSET} std(?:out|err) "
-_PREFIX = (
-    rf"^(?:[ \t│┃|>`]|\[pod/[^\]]*\]|\[?{ISO}{OFFSET}?(?: UTC)?\]?,?|std(?:out|err) [FP][^ ]*|\{{[a-z_]+=[^}}]*\}}|\{{\}}"
-    r"|[A-Z][a-z]{2} [ 0-9]{2} [0-9:.]+ [^ ]+ [^ ]+:|[-a-z0-9]*autoscaler[-a-z0-9]* )*"
+_TAGS = (
+    r"[ \t│┃|>`]",  # frames and quotes
+    rf"\[?{ISO}{OFFSET}?(?: UTC)?\]?,?",
+    r"\[pod/[^\]]*\]",
+    rf"{_POD_NAME} ",
+    r"std(?:out|err) [FP][^ ]*",
+    r"\{(?:[a-z_]+=[^}]*)?\}",  # Loki's labels
+    r"[A-Z][a-z]{2} [ 0-9]{2} [0-9:.]+ [^ ]+ [^ ]+:",  # journald
 )
+_PREFIX = f"^(?:{'|'.join(_TAGS)})*"
 _ESCAPES = {r"\\": "\\", r"\"": '"', r"\/": "/", r"\n": " ", r"\r": "", r"\t": "\t"} | {
     rf"\u{ord(sign):04{case}}": sign for sign in "<>&='\"µ" for case in "xX"
 }
@@ -46,35 +43,30 @@ def unwrap(chunk: str, first_line: int) -> pl.DataFrame:
     """A row for each line: `line`, `text`, `stamp` and `level` (null without a klog header), `message`,
     `wrapper`, `wrapper_time` (as text) and `stream`.
     """
-    lines = pl.Series("raw", [chunk]).str.split("\n").explode().to_frame().with_row_index("line", first_line)
-    lines = lines.filter(_raw != "")
+    data = b"\n" + chunk.encode(errors="replace")  # so that no text can pass for a compressed file
+    lines = pl.read_lines(data, name="raw", row_index_name="line", row_index_offset=first_line - 1).slice(1)
     if "\x1b" in chunk:
         lines = lines.with_columns(_raw.str.replace_all(r"\x1b\[[0-9;]*[A-Za-z]", ""))
     if "\xa0" in chunk:
         lines = lines.with_columns(_raw.str.replace_all("\xa0", " ", literal=True))
     # Most lines of most logs have no wrapper, and skip the costly steps.
-    bare = lines["raw"].str.contains(f"^{HEADER}")
     nothing = pl.lit(None, pl.String)
-    lines = lines.with_columns(text=_raw, klog=bare, wrapper=nothing, wrapper_time=nothing, stream=nothing)
-    if not bare.all():
-        wrapped = _joined(lines.filter(~bare))
-        lines = lines.filter(bare).merge_sorted(_outside(_inside_json(wrapped)).select(lines.columns), "line")
-    klog = pl.when("klog")
-    after_caller = _text.str.splitn("] ", 2).struct[1]
-    has_caller = pl.col("klog") | pl.when(~pl.col("klog")).then(_text).str.contains(r"^[^\]]*\.go:[0-9]+\] ")
-    if (lines["text"].str.len_bytes() > MOST_LINE).any():
-        lines = lines.with_columns(_text.str.head(MOST_LINE))
-    return lines.with_columns(_text.str.strip_chars_end(" \t\r│┃|`")).select(
-        "line",
-        "text",
-        "wrapper",
-        "wrapper_time",
-        "stream",
-        headed=has_caller,
+    lines = lines.rechunk().with_columns(
+        text=_raw, klog=_raw.str.contains(f"^{HEADER}"), wrapper=nothing, wrapper_time=nothing, stream=nothing
+    )
+    if not lines["klog"].all():
+        wrapped = _outside(_inside_json(_joined(lines.filter(~pl.col("klog"), _raw != ""))))
+        lines = lines.filter("klog").merge_sorted(wrapped.select(lines.columns), "line")
+    text, klog = lines["text"], pl.when("klog")
+    text = text.str.head(MOST_LINE) if (text.str.len_bytes() > MOST_LINE).any() else text
+    caller = pl.when(~pl.col("klog")).then(_text).str.contains(r"^[^\]]*\.go:[0-9]+\] ")
+    lines = lines.with_columns(text.str.strip_chars_end(" \t\r│┃|`"), headed=pl.col("klog") | caller)
+    after_caller = _text.str.slice(_text.str.find("] ", literal=True) + 2)
+    return lines.with_columns(
         level=klog.then(_text.str.head(1)),
         stamp=klog.then(_text.str.slice(1, 20)),
-        message=pl.coalesce(pl.when(has_caller).then(after_caller), _text),
-    )
+        message=pl.coalesce(pl.when("headed").then(after_caller), _text),
+    ).drop("raw", "klog")
 
 
 def _joined(lines: pl.DataFrame) -> pl.DataFrame:
@@ -110,6 +102,7 @@ def _inside_json(lines: pl.DataFrame) -> pl.DataFrame:
             break
         outer = pl.when("json").then(_text)
         time = _value(outer.str.extract(_TIME_KEY, 0))
+        time = pl.coalesce(time, pl.when("json").then(before).str.extract(f"^[^{{]*?({ISO}{OFFSET}?)"))
         error = outer.str.extract(f'"err":{_STRING}', 0).str.slice(7)
         inner = _value(outer.str.extract(_MESSAGE_KEY + _STRING, 0)) + (": " + error).fill_null("")
         lines = lines.with_columns(

@@ -17,6 +17,7 @@ RULES = (
     groups.mismatched_ids,
     groups.undiscovered,
     groups.stuck_targets,
+    groups.short_groups,
     groups.below_minimum,
     groups.blocked_nodes,
     sizes.cluster_cap,

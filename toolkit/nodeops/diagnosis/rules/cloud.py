@@ -21,12 +21,11 @@ def _to(group: str | None) -> str:
     return f" to {group}" if group else ""
 
 
-def _refused(history: History, group: str | None) -> bool:
-    """Whether the cloud gave a reason for not growing this group."""
+def _refused(history: History) -> set[str | None]:
+    """The groups that the cloud gave a reason for not growing. None stands for any group."""
     refusals = history("scale-up-failed", "backoff", "error")
-    return any(
-        m.cause and (m.group == group or group is None) and m.cause != "rbac-forbidden" for m in refusals
-    )
+    groups = {m.group for m in refusals if m.cause and m.cause != "rbac-forbidden"}
+    return groups | {None} if groups else groups
 
 
 def _by_group(messages: list[Message]) -> dict[str | None, list[Message]]:
@@ -56,15 +55,17 @@ def _from_kubernetes(message: Message) -> bool:
 
 
 def unexplained_failures(history: History) -> Iterator[Finding]:
+    refused = _refused(history)
     for group, seen in _by_group(history("scale-up-failed")).items():
-        if not _refused(history, group):
+        if group not in refused:
             error = brief(max((message.detail for message in seen), key=len))
             summary = f"Adding nodes{_to(group)} failed {times(repeats(seen))}: {error}."
             yield finding("scale-up-failed", group, summary, seen, basis="cloud")
 
 
 def never_registered(history: History) -> Iterator[Finding]:
-    timeouts = [m for m in history("backoff") if "timeout" in m.detail.lower() and _timeout_code(m.detail)]
+    refused = _refused(history)
+    timeouts = [m for m in history("backoff") if _timeout_code(m.detail)]
     for group, seen in _by_group([*history("timed-out", "long-unregistered"), *timeouts]).items():
         waiting = history.around(seen[0], 900, "unregistered")[:1]
         if waiting or any(message.name == "long-unregistered" for message in seen):
@@ -72,7 +73,7 @@ def never_registered(history: History) -> Iterator[Finding]:
         else:
             summary = f"The nodes added{_to(group)} did not arrive within the provision time."
         # An instance that the cloud refused to make cannot register either.
-        role: Role = "symptom" if _refused(history, group) else "cause"
+        role: Role = "symptom" if group in refused else "cause"
         yield finding("never-registered", group, summary, [*seen, *waiting], role)
 
 

@@ -30,7 +30,7 @@ _KNOWN_GROUP = ("grouped", "found", "bounds", "at-min", "blocked", "no-room", "r
 _BLOCKERS = {
     "budget|enough.pdb": "Loosen the pod's disruption budget, or add a replica so that one may be evicted.",
     "kube.system": "Add a disruption budget for that kube-system pod, or keep such pods on fixed nodes.",
-    "local.storage": "If the data may be lost, annotate the pod cluster-autoscaler.kubernetes.io/safe-to-evict=true.",
+    "local.storage": "If its data may be lost, give the pod the annotation safe-to-evict=true.",
     "not replicated|not.backed": "Delete the bare pod, or run it under a controller.",
     "safe.to.evict": "Remove the pod's safe-to-evict=false annotation once it may be moved.",
 }
@@ -58,7 +58,8 @@ def undiscovered(history: History) -> Iterator[Finding]:
     if reasons or history(*_KNOWN_GROUP) or any(message.group for message in history.messages):
         return
     # Exoscale learns its groups from the nodes, and says that it has none on each first loop.
-    stated = [m for m in history("no-groups") if "ASGs" in m.text or repeats(history("no-groups")) > 2]
+    lasting = repeats(history("no-groups")) > 2
+    stated = [message for message in history("no-groups") if lasting or "ASGs" in message.text]
     stated += history("status-without-groups")
     workers = [m for m in history("ungrouped") if not re.search("master|control|-cp-", m.node or "")]
     refused = history("no-expansion", "not-triggered")
@@ -87,6 +88,23 @@ def stuck_targets(history: History) -> Iterator[Finding]:
             yield finding("target-size-mismatch", group, summary, seen)
 
 
+def short_groups(history: History) -> Iterator[Finding]:
+    """The status reads Healthy while most of a group's nodes are missing or not ready."""
+    for group, seen in grouped(history("short"), lambda message: message.group).items():
+        last = seen[-1]
+        if not any(message.group == group for message in history("decreased", "size-fix-failed", "backoff")):
+            coming = "NoActivity" not in last.text
+            summary = (
+                f"{group} has a target of {last.size} but {count(last.before or 0, 'registered node')}, and "
+            )
+            summary += "a scale-up may be under way." if coming else "no scale-up is under way."
+            role: Role = "note" if coming else "cause"
+            yield finding("target-size-mismatch", group, summary, seen, role, basis="inferred")
+    if seen := history("unready"):
+        summary = f"The autoscaler counts {count(seen[-1].size or 0, 'node')} as not ready."
+        yield finding("node-not-ready", None, summary, seen, "note")
+
+
 def below_minimum(history: History) -> Iterator[Finding]:
     def short(message: Message) -> bool:
         return message.size is not None and message.limit is not None and message.size < message.limit
@@ -101,8 +119,8 @@ def below_minimum(history: History) -> Iterator[Finding]:
             group in (None, m.group) and (m.name != "requested" or ends_after(m, last)) for m in tried
         ):
             summary = (
-                f"{group or f'The group of {last.node}'} has {count(last.size or 0, 'node')} and a minimum of "
-                f"{last.limit}. The autoscaler does not raise a group to its minimum unless told to."
+                f"{group or f'The group of {last.node}'} has {count(last.size or 0, 'node')} and a minimum "
+                f"of {last.limit}. The autoscaler does not raise a group to its minimum unless told to."
             )
             yield finding("min-not-enforced", group or last.node, summary, seen, basis="inferred")
 
@@ -110,7 +128,7 @@ def below_minimum(history: History) -> Iterator[Finding]:
 def blocked_nodes(history: History) -> Iterator[Finding]:
     gone = {message.node: message for message in history("removed")}
     going = {message.node: message for message in history("removing")}
-    failures = [m for m in history("removal-failed") if not m.cause]
+    failures = [m for m in history("removal-failed") if not m.cause or "evict" in m.detail]
     failures = [m for m in failures if m.node] or failures
     for node, seen in grouped([*history("blocked"), *failures], lambda m: m.node).items():
         last = latest(seen)

@@ -27,13 +27,14 @@ _AT_MAX = re.compile(r"max (node group size|limit) reached")
 def refused_pods(history: History) -> Iterator[Finding]:
     refusals = [m for m in history("no-fit", "not-triggered", "refused") if _stood(history, m)]
     served = {workload(message.pod): message for message in reversed(history("scheduled"))}
+    unscheduled = grouped(history("unscheduled"), lambda message: workload(message.pod))
     hopeless = set()
     for owner, seen in grouped(refusals, lambda message: workload(message.pod)).items():
         # A pod may be refused for a moment, such as until its volume is bound.
         brief_wait = (
             owner in served and 0 < apart(seen[0], served[owner]) < 60 and len({m.pod for m in seen}) == 1
         )
-        if not brief_wait and (found := _unfit(history, seen)):
+        if not brief_wait and (found := _unfit(history, seen, unscheduled.get(owner, []))):
             hopeless |= {owner} if found.role == "cause" and found.kind == "pod-fits-no-group" else set()
             yield found
     yield from _full_groups(history, refusals, hopeless)
@@ -57,7 +58,7 @@ def _reasons(message: Message) -> list[str]:
     return [stated[1] or stated[2] or message.detail if stated else message.detail]
 
 
-def _unfit(history: History, seen: list[Message]) -> Finding | None:
+def _unfit(history: History, seen: list[Message], unscheduled: list[Message]) -> Finding | None:
     reasons = list(dict.fromkeys(reason for message in seen for reason in _reasons(message)))
     misfits = [reason for reason in reasons if not _SKIPPED.search(reason)]
     if not misfits:
@@ -66,7 +67,9 @@ def _unfit(history: History, seen: list[Message]) -> Finding | None:
     last = latest(seen)
     # A group that was skipped was not tried, so the pod may well fit it.
     waiting = history.around(last, _SAME_LOOP_S, "backoff", "group-unhealthy", "resource-limit")
-    full = history.around(last, _SAME_LOOP_S, "group-at-max") or any(map(_AT_MAX.search, reasons))
+    full = history.around(last, _SAME_LOOP_S, "group-at-max") or (
+        any(map(_AT_MAX.search, reasons)) and not history("placeholder")
+    )
     waits = waiting or any(_SKIPPED.search(reason) and not _AT_MAX.search(reason) for reason in reasons)
     closing = history.around(last, _SAME_LOOP_S, "no-expansion")[:1]
     if conflicts := [message for message in seen if _VOLUME.search(message.detail)]:
@@ -78,15 +81,17 @@ def _unfit(history: History, seen: list[Message]) -> Finding | None:
         return finding(
             "volume-zone-conflict", pod, summary, conflicts + closing, "note" if waits else "cause"
         )
-    if waits or (full and not _fits_no_node(history, pod)):
-        return None
-    summary = f"{pod or 'A pod'} fits a new node of no group: {brief('; '.join(misfits[:4]), 300)}."
+    why = brief("; ".join(misfits[:4]), 300)
+    if waits or (full and not _fits_no_node(unscheduled)):
+        summary = f"{pod or 'A pod'} may fit a group that was skipped. It fits none of the others: {why}."
+        return finding("pod-fits-no-group", pod, summary, seen, "note")
+    summary = f"{pod or 'A pod'} fits a new node of no group: {why}."
     return finding("pod-fits-no-group", pod, summary, seen + closing)
 
 
-def _fits_no_node(history: History, pod: str | None) -> bool:
+def _fits_no_node(unscheduled: list[Message]) -> bool:
     """Whether the scheduler turned every node down for its labels or taints, those of a full group too."""
-    said = [message.detail for message in history("unscheduled") if workload(message.pod) == workload(pod)]
+    said = [message.detail for message in unscheduled]
     room = re.compile(r"Insufficient|Too many|free ports|anti-affinity|spread|unschedulable")
     return bool(said) and not any(map(room.search, said))
 

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import groupby
 
 from nodeops.diagnosis.history import History, Message, apart, finding, grouped, times, workload
 from nodeops.diagnosis.scale_ups import ScaleUp, scale_ups
@@ -26,11 +27,15 @@ def cluster_cap(history: History) -> Iterator[Finding]:
         yield finding("max-size", group, f"The provider refused to pass the maximum of {group}.", seen)
 
 
-def fights(history: History) -> Iterator[Finding]:
-    by_group: dict[str, list[ScaleUp]] = defaultdict(list)
+def _by_group(history: History) -> dict[str, list[ScaleUp]]:
+    found = defaultdict(list)
     for up in scale_ups(history):
-        by_group[up.group].append(up)
-    for group, ups in by_group.items():
+        found[up.group].append(up)
+    return found
+
+
+def fights(history: History) -> Iterator[Finding]:
+    for group, ups in _by_group(history).items():
         run = max(_runs(history, ups), key=lambda run: sum(up.count for up in run))
         number = sum(up.count for up in run)
         hasty = len(run) == 2 and 0 < apart(run[0].first, run[1].first) < _SCALE_DOWN_DELAY_S
@@ -72,27 +77,27 @@ def terraform_resets(history: History) -> Iterator[Finding]:
         if " size " in change.text and not re.search("pool|group", resource or ""):
             continue  # a disk has a size too
         summary = (
-            f"Terraform plans to set {resource or 'a group'} from {change.before} back to {change.size} nodes, "
-            "undoing what the autoscaler did."
+            f"Terraform plans to set {resource or 'a group'} from {change.before} back to {change.size} "
+            "nodes, undoing what the autoscaler did."
         )
         yield finding("replicas-fight", resource, summary, [change, *above[-1:]], basis="inferred")
 
 
 def flapping(history: History) -> Iterator[Finding]:
-    rounds: dict[tuple[str, str], list[list[Message]]] = defaultdict(list)
-    for up in scale_ups(history):
-        if found := _round(history, up):
-            rounds[up.group, workload(found[1].pod)].append(found)
-    for (group, owner), found_rounds in rounds.items():
-        removals = {found[0].place for found in found_rounds}
+    for group, ups in _by_group(history).items():
+        rounds = (_round(history, up) for up in ups)
+        # In a busy cluster a removal precedes some scale-up by chance, so only unbroken runs count.
+        runs = groupby(rounds, lambda found: found and workload(found[1].pod))
+        owner, run = max(((key, list(filter(None, run))) for key, run in runs), key=lambda run: len(run[1]))
+        number = len({removal.place for removal, _, _ in run})
         # A job queue empties and refills nodes too, so removals of empty nodes need more rounds.
-        if len(removals) >= (2 if found_rounds[0][0].detail else 3):
+        if run and number >= (2 if run[0][0].detail else 3):
             summary = (
                 f"The autoscaler removed a node, {owner} went Pending, and it added a node to {group} again, "
-                f"{times(len(removals))}."
+                f"{times(number)} in a row."
             )
-            seen = [message for found in found_rounds for message in found]
-            proofs = tuple(message.proof for message in found_rounds[0] + found_rounds[-1])
+            seen = [message for found in run for message in found]
+            proofs = tuple(message.proof for message in run[0] + run[-1])
             yield finding("flapping", group, summary, seen, basis="inferred", evidence=proofs)
 
 

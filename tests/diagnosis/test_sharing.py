@@ -1,0 +1,66 @@
+"""Reports leave the building: no secrets, no markup from the evidence, and on request no names."""
+# ruff: noqa: E501  (log lines are as long as they are)
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from nodeops.diagnosis.markdown import markdown
+from nodeops.diagnosis.postmortem import postmortem
+from support.incidents import INCIDENTS, asked, klog
+
+DATA = Path(__file__).parents[1] / "data"
+
+
+def everything(report):
+    return str(report) + markdown(report) + json.dumps(report.to_json())
+
+
+def test_no_secret_is_quoted():
+    error = 'Post "https://bob:hunter2pass@api.example/v1?token=s3cr3tvalue": quota exceeded. Response Body: {"k":"b0dy"}'
+    log = klog(f"{asked(0, 'pool', 1, 2)}\n1 E Failed to scale up: {error}\n2 I No expansion options")
+    report = postmortem(text=log + "export HCLOUD_TOKEN=t0kenvalue\n")
+    assert (report.cause.kind, report.unread_lines) == ("quota", 1)
+    assert not re.search("hunter2|s3cr3t|b0dy|t0ken", everything(report))
+
+
+@pytest.mark.parametrize(
+    ("path", "names"),
+    [
+        ("recordings/exoscale-quota.zip", "228faef7|354361a2|ef1c19c5|127.0.0.1|batch|74b75d86c4"),
+        ("recordings/exoscale-scale-down-blocked.zip", "1fe4a|ledger|debug|cache-|pinned|dns-"),
+        ("cases/06-capi-replicas-reset.log", "orchard|fleet|shop|basket"),
+        ("cases/11-eks-flapping.log", "10-77|0c42150c|indexer|search"),
+        ("cases/15-aks-quota-events.log", "50817364|dfc1d891"),
+        ("cases/17-gcp-volume-zone-json.log", "atlas|journal"),
+    ],
+)
+def test_redaction_removes_names_and_keeps_the_answer(path, names):
+    plain, shared = postmortem(DATA / path), postmortem(DATA / path, redact=True)
+    assert re.search(names, everything(plain))
+    assert not re.search(names, everything(shared))
+    assert [(f.kind, f.first_seen, f.next_step) for f in shared.findings] == [
+        (f.kind, f.first_seen, f.next_step) for f in plain.findings
+    ]
+    assert shared.cause.subject in shared.cause.summary
+    assert len({f.subject for f in shared.findings}) == len({f.subject for f in plain.findings})
+
+
+def test_redaction_reaches_names_that_only_free_text_holds():
+    error = "AccessDenied: User: arn:aws:sts::123456789012:assumed-role/acme/1 at 10.2.3.4 (ops@acme.com) in account 123456789012"
+    script = f"{INCIDENTS['gce-quota'].script}\n99 E Failed to regenerate ASG cache: {error}"
+    text = everything(postmortem(text=klog(script), redact=True))
+    assert not re.search(r"acme|123456789012|10\.2\.3\.4|europe", text)
+    assert "Quota 'CPUS' exceeded" in text
+    assert "AccessDenied" in text
+
+
+def test_markdown_keeps_evidence_as_text():
+    attack = "<img src=x> [a](http://evil.example) ``` | @all\x1b[2J"
+    text = markdown(postmortem(text=klog(f"{asked(0, 'pool', 1, 2)}\n1 E Failed to scale up: {attack} end")))
+    assert "## Cause: scale-up-failed on pool" in text
+    outside = re.sub(r"(?ms)^(`{3,})text$.*?^\1$", "", text)
+    assert "evil" in outside
+    assert not re.search(r"(?<!\\)(<|\[|@|```|://)|\x1b", outside)
