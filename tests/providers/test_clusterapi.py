@@ -14,7 +14,13 @@ MIN, MAX = (f"cluster.x-k8s.io/cluster-api-autoscaler-node-group-{end}-size" for
 ENTRIES = "/spec/topology/workers/machineDeployments"
 
 
-@pytest.fixture(params=["v1beta2 own", "v1beta2 upstream", "v1beta1 upstream"])
+@pytest.fixture(
+    params=[
+        "v1beta2 upstream",
+        pytest.param("v1beta1 upstream", marks=pytest.mark.long),
+        pytest.param("v1beta2 own", marks=pytest.mark.long),
+    ]
+)
 def each_schema(request, start):
     version, source = request.param.split()
     definitions = upstream("cluster-api", version) if source == "upstream" else ()

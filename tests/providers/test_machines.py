@@ -145,6 +145,16 @@ def test_a_size_that_is_put_back_is_reported(sandbox, provider, monkeypatch):
 
 
 @BOTH
+def test_a_controller_that_takes_another_machine_is_found_out(sandbox, provider):
+    rig = start(sandbox, provider, real=False)
+    victim = rig.instances("workers")[0]
+    rig.cloud.rank = lambda machine: machine["metadata"]["name"] == victim.id
+    with pytest.raises(Failed, match=f"took others than {victim.id}"):
+        rig.provider.remove(rig.group("workers"), [victim]).send()
+    assert not rig.marked()
+
+
+@BOTH
 def test_missing_machines_refuse_a_removal(sandbox, provider):
     rig = start(sandbox, provider, real=False)
     rig.cloud.halted = True
@@ -155,6 +165,7 @@ def test_missing_machines_refuse_a_removal(sandbox, provider):
     assert rig.cloud.size("workers") == 8
 
 
+@pytest.mark.long
 @BOTH
 def test_each_change_works_with_only_its_declared_rights(sandbox, provider):
     admin, rights = start(sandbox, provider), MODULES[provider].RIGHTS

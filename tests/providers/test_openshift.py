@@ -11,7 +11,7 @@ DEFAULT = "/apis/autoscaling.openshift.io/v1/clusterautoscalers/default"
 MIN, MAX = (f"machine.openshift.io/cluster-api-autoscaler-node-group-{end}-size" for end in ("min", "max"))
 
 
-@pytest.fixture(params=["own", "upstream"])
+@pytest.fixture(params=["upstream", pytest.param("own", marks=pytest.mark.long)])
 def rig(request, sandbox):
     definitions = upstream("openshift") if request.param == "upstream" else ()
     return Rig(sandbox("openshift", real=True, bare=True, definitions=definitions))
