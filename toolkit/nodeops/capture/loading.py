@@ -20,6 +20,7 @@ from nodeops.text import some
 
 _DUMP = re.compile(r"""\b(?:apiVersion|kind)["']?\s*:""")
 _LOG = re.compile(r"static_autoscaler\.go|Cluster Autoscaler \d|Starting main loop|exoscale-provider: ")
+_CHATTER = re.compile(r"\A(?:(?:Warning:|[EWI]\d{4} ).*\n){0,50}")  # what kubectl says first, saved by 2>&1
 _HEAD = 200_000
 
 
@@ -46,8 +47,8 @@ class _Found:
         head = next(text.pieces, "")
         if is_capture(self.dumps) and name.startswith(LOGS):
             self.logs[name.removeprefix(LOGS)] = _tail(head, text)
-        elif documents.is_document(head) and _DUMP.search(head, 0, _HEAD):
-            whole = documents.whole(head, text.pieces)
+        elif documents.is_document(body := _CHATTER.sub("", head, 1)) and _DUMP.search(body, 0, _HEAD):
+            whole = documents.whole(body, text.pieces)
             if not self.dumps.add_json(name, whole):
                 self._parse(name, whole)
         elif name == MANIFEST != text.name:

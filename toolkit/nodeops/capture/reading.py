@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 from nodeops.autoscaler import reading as autoscaler
+from nodeops.autoscaler.evidence.scrub import scrub_log
 from nodeops.autoscaler.reading import Installation
 from nodeops.capture import snapshot as parts
 from nodeops.capture.snapshot import Snapshot
@@ -107,8 +108,6 @@ def _log_readers(kube: Kube, installation: Installation) -> dict[str, Callable[[
 
 
 def _log(kube: Kube, pod: Pod, container: str, previous: str | None) -> str:
-    from nodeops.autoscaler.evidence.scrub import scrub_log
-
     def read(lines: int) -> str:
         bounds = {"tailLines": lines, "limitBytes": LOG_BYTES}
         asked = {"container": container, "previous": previous, "timestamps": "true", **bounds}

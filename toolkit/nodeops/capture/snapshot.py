@@ -1,18 +1,19 @@
 """All that is known of a cluster at one moment. `why`, `capture` and `diff` need nothing else."""
 
-import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+import polars as pl
 from msgspec.structs import force_setattr
 
+from nodeops.autoscaler.evidence.scrub import scrubbed
 from nodeops.capture.records import moment
 from nodeops.kube.objects import Budget, Event, Object, Pod, Volume
 from nodeops.membership.records import Membership
 from nodeops.model import Gap, Settings
-from nodeops.text import count, scrub
+from nodeops.text import count
 
 # The names of the parts, as a Gap gives them.
 NODES, PODS, BUDGETS, VOLUMES = "nodes", "pods", "disruption budgets", "volumes"
@@ -36,12 +37,15 @@ class Snapshot:
 
     def __post_init__(self) -> None:
         """The allow-list keeps a few fields of free text. No snapshot exists with a secret left in those."""
-        _scrub_objects((*self.membership.nodes, *self.pods, *self.budgets, *self.volumes, *self.events))
-        _scrub_field(self.events, "message")
-        for cloud in self.membership.clouds:
-            if cloud.inventory:
-                _scrub_field((*cloud.inventory.groups, *cloud.inventory.instances), "problem")
-        _scrub_field((view.group for view in self.membership.groups), "problem")
+        membership, status = self.membership, self.membership.autoscaler.status
+        inventories = [cloud.inventory for cloud in membership.clouds if cloud.inventory]
+        troubled = [one for inventory in inventories for one in (*inventory.groups, *inventory.instances)]
+        conditions = [one for node in membership.nodes for one in node.status.conditions]
+        conditions += [one for pod in self.pods for one in pod.status.conditions]
+        _scrub_field([*self.events, *conditions], "message")
+        _scrub_field([*troubled, *(view.group for view in membership.groups)], "problem")
+        _scrub_field(status.groups if status else (), "error")
+        _scrub_annotations([*membership.nodes, *self.pods, *self.budgets, *self.volumes, *self.events])
 
     @property
     def gaps(self) -> tuple[Gap, ...]:
@@ -68,20 +72,25 @@ class Snapshot:
         return f"Snapshot of {self.cluster} as of {moment(self.as_of)}: {held}"
 
 
-_scrubbed = functools.lru_cache(maxsize=1024)(scrub)  # thousands of objects say the same few things
+def _changed(texts: set[str]) -> dict[str, str]:
+    """Those that hold a secret, each with its safe form. Thousands of objects say the same few things."""
+    listed = pl.Series("text", list(texts), pl.String)
+    safe = listed.to_frame().select(scrubbed(pl.col("text"))).to_series()
+    return {before: after for before, after in zip(listed, safe, strict=True) if before != after}
 
 
-def _scrub_objects(objects: Iterable[Object]) -> None:
-    for item in objects:
-        notes = item.metadata.annotations
+def _scrub_field(records: Sequence[Any], name: str) -> None:
+    changed = _changed({text for record in records if (text := getattr(record, name))})
+    for record in records if changed else ():
+        if (text := getattr(record, name)) in changed:
+            force_setattr(record, name, changed[text])
+
+
+def _scrub_annotations(objects: Sequence[Object]) -> None:
+    """A key may be what shows that its value is secret, so they are judged together."""
+    annotated = [item.metadata.annotations for item in objects if item.metadata.annotations]
+    changed = _changed({f"{key}={value}" for notes in annotated for key, value in notes.items()})
+    for notes in annotated if changed else ():
         for key, value in notes.items():
-            pair = _scrubbed(f"{key}={value}")  # its key may be what shows that a value is secret
-            notes[key] = pair.partition("=")[2]
-        if status := getattr(item, "status", None):
-            _scrub_field(getattr(status, "conditions", ()), "message")
-
-
-def _scrub_field(records: Iterable[Any], name: str) -> None:
-    for record in records:
-        if (text := getattr(record, name)) and (safe := _scrubbed(text)) != text:
-            force_setattr(record, name, safe)
+            if safe := changed.get(f"{key}={value}"):
+                notes[key] = safe.partition("=")[2]

@@ -26,7 +26,10 @@ def about_group(survey: Survey, group: Group) -> Why:
     findings = [
         one
         for one in survey.findings(waiters, own)
-        if one.subject in subjects or one.summary in summaries or one.kind in CAPS or is_general(one)
+        if one.subject in subjects
+        or one.summary in summaries
+        or is_general(one)
+        or (one.kind in CAPS and one.role != "note")
     ]
     grow = _growth(survey, group)
     headline = f"The autoscaler {_CAN[grow.outcome]} grow it: {grow.reason}."

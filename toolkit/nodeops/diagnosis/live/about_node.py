@@ -33,12 +33,8 @@ def about_node(survey: Survey, member: Member) -> Why:
     checks = [*_cluster_checks(survey, member, group), *removal.settings(), *_pod_checks(scene, removal)]
     obstacles = [check for check in checks if check.outcome == "no"]
     own = list(node_faults(scene, (member,)))
-    if (
-        obstacles
-        and all(check.name in ("pod", "room") for check in obstacles)
-        and (held := removal.blockers())
-    ):
-        own += [removal.finding(held, removal.utilisation())] if removal.room().outcome == "yes" else []
+    if {check.name for check in obstacles} == {"pod"} and member.state not in ("deleting", "orphaned"):
+        own.append(removal.finding(removal.blockers(), removal.utilisation()))
     checks += [] if obstacles or member.state == "deleting" else removal.timers()
     findings = [f for f in survey.findings((), own) if f.subject == node.name or is_general(f)]
     unchecked = ["whether the pods' owners still exist, and the cluster's minimum cores and memory"]

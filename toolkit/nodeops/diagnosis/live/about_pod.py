@@ -11,6 +11,7 @@ from nodeops.diagnosis.live.waiters import waiters_of
 from nodeops.kube.fit import not_checked
 from nodeops.kube.objects import Pod
 from nodeops.kube.quantities import requests
+from nodeops.model import Finding
 from nodeops.text import some
 
 
@@ -29,17 +30,13 @@ def about_pod(survey: Survey, pod: Pod) -> Why:
         "Autoscaler": refusal.message if refusal else "",
     }
     fitting = {verdict.group.name for verdict in verdicts if verdict.fit.outcome != "no"}
-    findings = [
-        finding
-        for finding in survey.findings(waiters)
-        if finding.role != "note"
-        and (
-            finding.subject == pod.key
-            or (finding.kind, finding.subject) in wait.causes
-            or is_general(finding)
-            or (wait.standing != "routine" and (finding.subject in fitting or finding.kind in CAPS))
-        )
-    ]
+    groups = fitting if wait.standing != "routine" else set()
+
+    def bears_on_it(one: Finding) -> bool:
+        named = one.subject in (pod.key, *groups) or (one.kind, one.subject) in wait.causes
+        return named or is_general(one) or (bool(groups) and one.kind in CAPS)
+
+    findings = [one for one in survey.findings(waiters) if one.role != "note" and bears_on_it(one)]
     opening = "No node is coming" if wait.standing == "refused" else "It is pending"
     headline = f"{opening}: {wait.reason}."
     facts["Pending"] = scene.since(waiting_since(pod)).strip()

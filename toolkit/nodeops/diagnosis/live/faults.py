@@ -4,6 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain
 
+import polars as pl
+
+from nodeops.autoscaler.evidence.matching import explained
 from nodeops.autoscaler.status import GroupStatus
 from nodeops.diagnosis.live.groups import Group, is_starting, short
 from nodeops.diagnosis.live.scene import STALE, Scene, condition, found, proof
@@ -32,9 +35,7 @@ def autoscaler_faults(scene: Scene) -> Iterator[Finding]:
         summary = "The autoscaler is scaled to zero, so no group grows or shrinks by itself."
         yield found("autoscaler-down", "cause", name, summary, next_step=step)
     elif installation and not installation.ready:
-        selector = installation.selector.items()
-        pods = [p for p in scene.snapshot.pods if p.metadata.namespace == installation.namespace]
-        pods = [pod for pod in pods if selector and selector <= pod.metadata.labels.items()]
+        pods = scene.autoscaler_pods
         role: Role = "note" if pods and all(_just_started(scene, pod) for pod in pods) else "cause"
         summary = (
             "The autoscaler is starting." if role == "note" else "No replica of the autoscaler is ready."
@@ -127,10 +128,6 @@ def _causes(errors: list[str]) -> list[str]:
     """The kind of each error, by the table that reads logs; empty if none fits."""
     if not errors:
         return []
-    import polars as pl
-
-    from nodeops.autoscaler.evidence.matching import explained
-
     messages = pl.DataFrame({"message": errors}).with_columns(name=pl.lit(None, pl.String))
     return explained(messages)["cause"].fill_null("").replace("unfulfilled", "stock-out").to_list()
 

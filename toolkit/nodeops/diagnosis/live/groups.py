@@ -37,13 +37,15 @@ class Group:
     @cached_property
     def autoscaled(self) -> bool | None:
         scene, spec = self.scene, self.spec
+        if scene.autoscaler.stopped:  # as it would be once started again
+            return True if spec.max is not None else None
         if self.statuses:
             return spec.autoscaled is not False
         if spec.provider == "karpenter" or self._unplaced:
             return None
         if scene.status or scene.no_autoscaler:
             return False
-        return True if spec.max is not None and scene.autoscaler.stopped else spec.autoscaled
+        return spec.autoscaled
 
     def unmanaged(self) -> str:
         """Why `autoscaled` is not True, to follow "it is"."""

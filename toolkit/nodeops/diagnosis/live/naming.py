@@ -66,7 +66,8 @@ def _unknown(survey: Survey, name: str, only: str | None) -> Exception:
             return ReadFailed(
                 f"Found no {what} named {name!r}, but could not read the {gap.source}", gap.reason
             )
-    waiting = [one for one in survey.waiters if one.owner.partition(" ")[2].endswith((f"/{name}", name))]
+    last = name.rpartition("/")[2]
+    waiting = [one for one in survey.waiters if one.owner.endswith(f"/{last}")]
     names = {
         "group": [group.name for group in survey.groups],
         "pod": [pod.key if "/" in name else pod.name for pod in scene.layout.pods_on("")],

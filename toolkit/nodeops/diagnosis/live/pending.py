@@ -103,7 +103,12 @@ class Judge:
         hope = self._scene.within(PATIENCE, waiting_since(pod)) or any(v.group.upcoming for v in doubtful)
         if able or (doubtful and (hope or not stopped)):
             return self._unserved(pod, able, doubtful)
-        return self._refused(verdicts)
+        wait, granted = self._refused(verdicts), self._scene.last_event("TriggeredScaleUp", pod)
+        # It has templates that we lack, and on GKE it may even create a group.
+        unfit = ("pod-fits-no-group", None) in wait.causes and not self.refusal(pod)
+        if unfit and granted and self._scene.within(RECENT, granted.last_timestamp):
+            return Wait("routine", "the autoscaler has asked for a node for it")
+        return wait
 
     def _overlooked(self, pod: Pod) -> Wait | None:
         """The pods that the autoscaler does not consider."""
@@ -189,6 +194,8 @@ class Judge:
         fit = self._templates[group].fit(pod)
         if fit.outcome == "yes" and _has_claims(pod) and self._scene.snapshot.lacks(parts.VOLUMES):
             fit = Fit("unknown", "the pod fits, but where its volume is could not be read")
+        if group.spec.provider == "karpenter":  # it picks a machine to suit the pod
+            fit = Fit("unknown")
         if fit.outcome == "no":
             return Verdict(Check(group.name, "no", fit.reason), group, fit)
         kind, growth = self.growth(group)

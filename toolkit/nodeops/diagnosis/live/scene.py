@@ -65,6 +65,17 @@ class Scene:
         return not (self.autoscaler.installation or self.autoscaler.status or self.autoscaler.gaps)
 
     @cached_property
+    def autoscaler_pods(self) -> list[Pod]:
+        if not (installed := self.autoscaler.installation) or not installed.selector:
+            return []
+        near = (pod for pod in self.snapshot.pods if pod.metadata.namespace == installed.namespace)
+        return [pod for pod in near if installed.selector.items() <= pod.metadata.labels.items()]
+
+    @property
+    def restarts(self) -> int:
+        return sum(one.restart_count for pod in self.autoscaler_pods for one in pod.status.container_statuses)
+
+    @cached_property
     def gaps(self) -> tuple[Gap, ...]:
         """The sources that are missing, and those that are there but say nothing of the present."""
         status, gaps = self.autoscaler.status, self.snapshot.gaps

@@ -8,6 +8,7 @@ recent, and not contradicted by the objects.
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from functools import cached_property
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -19,23 +20,20 @@ from nodeops.diagnosis.live.pending import Judge
 from nodeops.diagnosis.live.removal import blocked_nodes
 from nodeops.diagnosis.live.scene import LONGEST_BACKOFF, RECENT, Scene, lasting
 from nodeops.diagnosis.live.waiters import Waiters, waiters_of, with_waiters
+from nodeops.diagnosis.logged import logged_findings
 from nodeops.kube.objects import Pod
 from nodeops.model import Finding
 
 LOOK_BACK = timedelta(hours=1)  # as long as the API server keeps an event
 _LOGGED_PROOFS = 2
+_CRASH_LOOP = 3  # restarts
 _OF_PODS = ("pod-fits-no-group", "volume-zone-conflict")
 _NEED_A_WAITER = (*_OF_PODS, "max-size", "max-nodes-total", "resource-limit")
 _IN_THE_STATUS = ("backoff", "group-unhealthy", "cluster-unhealthy", "min-not-enforced", "never-registered")
-_SLOW_TO_REPEAT = (
-    "flapping",
-    "replicas-fight",
-    "target-size-mismatch",
-    "quota",
-    "stock-out",
-    "scale-up-failed",
-)
+_REFUSED = ("quota", "stock-out", "scale-up-failed")
+_SLOW_TO_REPEAT = ("flapping", "replicas-fight", "target-size-mismatch", *_REFUSED)
 _SAID_ONCE = (*faults.GROWTH_FAILURES, "backoff", "never-registered")
+_CHECKED_BLOCKERS = ("budget", "kube-system pod", "local storage", "not replicated", "safe to evict")
 _CRASHES = ("panic", "start-failed", "leader-election-lost")
 
 
@@ -43,10 +41,7 @@ class Survey:
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
         self.groups = groups_of(scene)
-        seen = [
-            *faults.autoscaler_faults(scene),
-            *(f for group in self.groups for f in faults.group_faults(group)),
-        ]
+        seen = list(chain(faults.autoscaler_faults(scene), *map(faults.group_faults, self.groups)))
         self._down = any(one.kind == "autoscaler-down" and one.role != "note" for one in seen)
         self._said = [self._renamed(finding) for finding in _logged(scene)]
         refusals = [one for one in self._said if one.kind in faults.GROWTH_FAILURES and self._holds(one)]
@@ -99,46 +94,52 @@ class Survey:
         """Whether what the log or an event said can be taken to hold now, even if no object shows it."""
         scene, kind = self.scene, said.kind
         window = LONGEST_BACKOFF if kind in _SLOW_TO_REPEAT else RECENT
-        if kind in _CRASHES and self._down:
-            return True
-        if (scene.age(said.last_seen) or 0) > window and not (self._down and kind not in _NEED_A_WAITER):
+        if (scene.age(said.last_seen) or 0) > window + self._silence:
             return False
-        if kind in (*_NEED_A_WAITER, "pending-pods"):
-            unsure = [one for one in waiters if one.wait.standing == "unexplained"]
-            hit = any(kind not in _OF_PODS or said.subject in (None, one.pods[0].key) for one in unsure)
-            return scene.snapshot.lacks(parts.PODS) or (
-                hit and kind != "pending-pods" and not self._has_room(said)
-            )
-        if kind in _IN_THE_STATUS or kind == "no-node-groups":
-            return not scene.status or (
-                kind == "no-node-groups" and not scene.status.groups and bool(waiters)
-            )
+        if kind in _NEED_A_WAITER or kind == "pending-pods":
+            return scene.snapshot.lacks(parts.PODS) or self._explains(said, waiters)
+        if kind in _IN_THE_STATUS:
+            return not scene.status
+        if kind == "no-node-groups":
+            return not scene.status or (not scene.status.groups and bool(waiters))
         if kind == "scale-down-blocked":
             return self._still_held(said)
-        if kind in _CRASHES:
-            return not scene.status  # it has started again and finished a loop since
+        if kind in _CRASHES:  # over once a loop has finished since, unless it keeps on crashing
+            return self._down or not scene.status or scene.restarts >= _CRASH_LOOP
         return not self._mended(said)
 
-    def _has_room(self, said: Finding) -> bool:
+    @cached_property
+    def _silence(self) -> float:
+        """How long an autoscaler that is down has said nothing. Its last words may be the reason."""
+        ages = [age for said in self._said if (age := self.scene.age(said.last_seen)) is not None]
+        if status := self.scene.autoscaler.status:
+            ages.append(self.scene.age(status.time) or 0)
+        return min(ages, default=0) if self._down else 0
+
+    def _explains(self, said: Finding, waiters: Sequence[Waiters]) -> bool:
+        """Whether it may be the reason for a wait that the objects give none for."""
+        pods = {one.pods[0].key for one in waiters if one.wait.standing == "unexplained"}
+        if not pods or said.kind == "pending-pods":
+            return False
+        if said.kind in _OF_PODS:
+            return said.subject in (None, *pods)
         group = self.group_named(said.subject) if said.kind == "max-size" else None
         if not group or group.spec.max is None or group.at_max:
-            return False
-        return all(
-            (one.target or 0) < (one.max or 0) for one in group.statuses
-        )  # each zone has its own maximum
+            return True
+        return any((zone.target or 0) >= (zone.max or 0) for zone in group.statuses)
 
     def _still_held(self, said: Finding) -> bool:
         """A drain that fails, or an owner that is missing, shows in no object that we read."""
         scene, name = self.scene, said.subject or ""
         if scene.snapshot.lacks(parts.NODES) or scene.snapshot.lacks(parts.PODS):
             return True
-        pods = scene.layout.pods_on(name) if name in scene.membership.index else []
-        named = [pod for pod in pods if pod.name in said.summary]
-        checked = ("budget", "kube-system pod", "local storage", "not replicated", "safe to evict")
-        ours = any(rule in said.summary for rule in checked) and "cannot be removed" in str(said.evidence)
-        return bool(named) and not (
-            ours and scene.autoscaler.installation and not scene.snapshot.lacks(parts.BUDGETS)
-        )
+        if not any("cannot be removed" in proof.text for proof in said.evidence):
+            return name in scene.membership.index
+        if not any(pod.name in said.summary for pod in scene.layout.pods_on(name)):
+            return False
+        # With its flags and the budgets in sight, our own check of these rules is as good, and newer.
+        informed = scene.autoscaler.installation and not scene.snapshot.lacks(parts.BUDGETS)
+        return not (informed and any(rule in said.summary for rule in _CHECKED_BLOCKERS))
 
     def _mended(self, said: Finding) -> bool:
         group, scene = self.group_named(said.subject), self.scene
@@ -175,8 +176,6 @@ def _logged(scene: Scene) -> tuple[Finding, ...]:
     events = [event for event in snapshot.events if event.reason != "FailedScheduling"]
     if not (snapshot.logs or events):
         return ()
-    from nodeops.diagnosis.logged import logged_findings
-
     # An autoscaler that is not running left its reason however long ago.
     since = scene.now - LOOK_BACK if scene.now and scene.status else None
     return logged_findings(snapshot.logs, events, None, since, scene.now)

@@ -73,6 +73,7 @@ def _autoscaler(scene: Scene) -> str:
     words = (
         ".".join(map(str, scene.stated_release or ())),
         installation and f"{installation.ready} of {count(installation.replicas, 'replica')} ready",
+        count(scene.restarts, "restart") if scene.restarts else "",
         age is not None and f"status written {lasting(age)} ago",
     )
     return ", ".join(word for word in words if word) or "unknown"

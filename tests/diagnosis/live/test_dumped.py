@@ -1,0 +1,32 @@
+"""What a postmortem learns from objects."""
+
+import json
+
+import yaml
+
+from nodeops.diagnosis.live.dumped import dumped_findings
+from support.snapshots import DUMPS, unpack
+
+
+def objects(recording, folder):
+    unpack(recording, folder, DUMPS)
+    lists = {name: json.loads((folder / name).read_text())["items"] for name in DUMPS[:3]}
+    return lists | {"status.yaml": [yaml.safe_load((folder / "status.yaml").read_text())]}
+
+
+def test_blockers_are_causes_named_by_their_nodes(tmp_path):
+    findings = dumped_findings(objects("exoscale-scale-down-blocked", tmp_path))
+    assert [(f.kind, f.role, f.subject[:10]) for f in findings] == [
+        ("scale-down-blocked", "cause", "pool-1fe4a")
+    ] * 5
+
+
+def test_a_group_goes_by_the_autoscalers_name(tmp_path):
+    (finding,) = dumped_findings(objects("exoscale-max-size-json", tmp_path))
+    assert (finding.kind, finding.subject) == ("max-size", "a203d72f-bd95-43ca-a211-e2b81abb01b9")
+
+
+def test_nothing_comes_of_health_of_what_the_status_says_or_of_no_objects(tmp_path):
+    for recording in ("exoscale-healthy", "exoscale-quota"):
+        assert not dumped_findings(objects(recording, tmp_path))
+    assert not dumped_findings({})
