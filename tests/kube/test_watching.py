@@ -60,7 +60,8 @@ def test_changes_arrive_without_a_list(sandbox):
 def test_the_watch_survives_a_restart_of_the_api_server(sandbox):
     box = sandbox(real=True, nodes=3, bare=True)
     with following() as mirror:
-        box.plane.restart()
+        with box.plane.outage():
+            wait_for(lambda: not mirror.current, "the watch to notice")
         add(box, "later")
         assert agree(box, mirror)
 

@@ -30,10 +30,20 @@ def drill(sandbox, tmp_path, monkeypatch):
         if started[0][1] == "openshift":
             paths += [f"/apis/autoscaling.openshift.io/{kind}" for kind in AUTOSCALER_OBJECTS]
         objects = {item["metadata"]["name"] for path in paths for item in box.api.list(path)}
+        objects |= {
+            n["metadata"]["name"]
+            for n in box.api.list("/api/v1/nodes")
+            if "nodeops/" in str(n["metadata"].get("annotations"))
+        }
         return objects, {group: (cloud.size(group), cloud.bounds(group)) for group in cloud.groups()}
 
     def start(provider="exoscale", autoscaler="on", **options):
         box = sandbox(provider, real=True, nodes=8, autoscaler=autoscaler, autoscaler_args=QUICK, **options)
+        if options.get("bare"):  # with no autoscaler to say so, it would pass for one that is still booting
+            box.cloud.remove(
+                "batch", next(one.name for one in box.cloud.members("batch") if not one.registered)
+            )
+            wait_for(lambda: len(box.cloud.members("batch")) == box.cloud.size("batch"), "the instance to go")
         started.append((box, provider))
         started.append(state(box))
         return box

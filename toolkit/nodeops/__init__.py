@@ -53,7 +53,7 @@ def postmortem(*paths: _Path, **options: Any) -> "Postmortem":
     from nodeops.diagnosis.postmortem import postmortem
 
     _register_views()
-    return postmortem(*map(os.fspath, paths), **options)
+    return postmortem(*(os.fspath(path) for path in paths), **options)
 
 
 def show(result: object) -> None:

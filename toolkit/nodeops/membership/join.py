@@ -124,8 +124,15 @@ class Join:
             group = NodeGroup(name=key[1], id=key[1], provider=key[0], aliases=aliases)
             if key[1] in self._groups or any(other[1] == key[1] for other in self._labelled):
                 group = msgspec.structs.replace(group, id="/".join(key))
-            self._labelled[key] = with_bounds(group, self._autoscaler)
+            self._labelled[key] = with_bounds(group, self._said_of(group))
         return self._labelled[key]
+
+    def _said_of(self, group: NodeGroup) -> Autoscaler:
+        """The autoscaler's words go by name, and are not about a label that merely shares a group's name."""
+        if group.id in self._groups:
+            return self._autoscaler
+        shared = any(name == group.name for _, name in self._by_name)
+        return Autoscaler() if shared or group.provider in labels.SELF_SCALING else self._autoscaler
 
     def _with_unregistered(self, members: list[Member]) -> list[Member]:
         taken = {member.instance.id for member in members if member.instance}
@@ -162,7 +169,7 @@ class Join:
             m.state in ("ready", "cordoned") or (m.state == "deleting" and bool(m.node and m.node.ready))
             for m in members
         )
-        known = (group, tuple(members), statuses_of(group, self._autoscaler))
+        known = (group, tuple(members), statuses_of(group, self._said_of(group)))
         if group.id not in self._groups:
             return GroupView(*known, None, len(nodes), ready, "labels", as_of, members[0].error)
         cloud, instances = self._origin[group.id], sum(member.instance is not None for member in members)
@@ -174,7 +181,7 @@ class Join:
         if not status or (self._clouds and all(cloud.inventory for cloud in self._clouds.values())):
             return []
         matched = {one.name for view in views for one in view.statuses}
-        doubtful = any(not view.statuses and view.group.provider != "karpenter" for view in views)
+        doubtful = any(not view.statuses and view.group.provider not in labels.SELF_SCALING for view in views)
         provider = self._autoscaler.flags.get("cloud-provider") or "autoscaler"
         extra = []
         for one in status.groups:

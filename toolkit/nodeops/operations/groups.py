@@ -7,13 +7,15 @@ from dataclasses import replace
 import msgspec
 
 from nodeops.errors import ApiError, InputError, Refused
+from nodeops.kube.client import Kube
+from nodeops.kube.objects import Json
 from nodeops.kube.resources import NODES
 from nodeops.membership.records import GroupView
 from nodeops.model import GroupSpec, NodeGroup
 from nodeops.operations.look import Look, able, living
 from nodeops.operations.pausing import is_paused, pause_steps, without
 from nodeops.operations.plan import Draft
-from nodeops.operations.resizing import await_ready
+from nodeops.operations.resizing import Resize
 from nodeops.operations.scaling import require_settled, shrink
 from nodeops.operations.state import Request, persist
 from nodeops.operations.step import Review, Step, Work
@@ -49,7 +51,8 @@ class Create(Step, frozen=True, kw_only=True):
         clock = work.look.kube.transport.clock
         made = clock.wait_for(lambda: self._made(look()), f"{self.name} to appear", work.terms.timeout, 30)
         work.store.update(lambda state: {"groups": tuple(dict.fromkeys((*state.groups, made.id)))})
-        await_ready(replace(work, look=look()), made.id, self.spec.size)
+        # A provider may need a second write to reach the size, and we may have died before it.
+        Resize(group=made.id, name=self.name, start=None, size=self.spec.size).run(replace(work, look=look()))
 
     def _made(self, look: Look) -> NodeGroup | None:
         look.require_clouds()
@@ -114,17 +117,10 @@ class Label(Step, frozen=True, kw_only=True):
             group = work.view(self.group).group
             return None if self.holds(group.labels) else self._write(work.look, group)
 
-        def patch(name: str) -> None:
-            try:
-                persist(lambda: work.look.kube.patch(NODES, name, {"metadata": {"labels": self.labels}}))
-                work.tell("labelled", name)
-            except ApiError as error:
-                if error.status != 404:
-                    raise
-
         work.converge(prepare)
         members = work.view(self.group, relist=True).members
-        each(patch, [m.name for m in members if m.node and not self.holds(m.node.metadata.labels)])
+        behind = [m.name for m in members if m.node and not self.holds(m.node.metadata.labels)]
+        each(lambda name: patch_node(work.look.kube, name, {"labels": self.labels}), behind)
 
     def _write(self, look: Look, group: NodeGroup) -> Write:
         provider: Labels = able(look.resolver, group, Labels, "label groups")
@@ -161,6 +157,15 @@ class Bound(Step, frozen=True, kw_only=True):
             advice = f"Edit the autoscaler's `--nodes` flag for {group.name}."
             raise Refused(f"On {group.provider}, bounds live only in the autoscaler's flags", advice)
         return provider.set_bounds(group, self.min, self.max)
+
+
+def patch_node(kube: Kube, name: str, metadata: Json) -> None:
+    """A Node that has gone meanwhile needs no patch."""
+    try:
+        persist(lambda: kube.patch(NODES, name, {"metadata": metadata}))
+    except ApiError as error:
+        if error.status != 404:
+            raise
 
 
 def check_labels(labels: Mapping[str, str | None]) -> None:

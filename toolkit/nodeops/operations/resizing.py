@@ -41,7 +41,7 @@ class Resize(Step, frozen=True, kw_only=True):
     def run(self, work: Work) -> None:
         work.converge(lambda: self._write(work))
         if self.start is None or self.size > self.start:
-            await_ready(work, self.group, self.size, self.idle)
+            _await_ready(work, self.group, self.size, self.idle)
 
     def _write(self, work: Work) -> Write | None:
         view = work.view(self.group)
@@ -66,7 +66,7 @@ def idle_instances(view: GroupView) -> tuple[str, ...]:
     return tuple(m.instance.id for m in living(view) if m.instance and not (m.node and m.node.ready))
 
 
-def await_ready(work: Work, group_id: str, size: int, idle: Collection[str] = ()) -> None:
+def _await_ready(work: Work, group_id: str, size: int, idle: Collection[str] = ()) -> None:
     """Watch Nodes, and ask the cloud again only when they change, or now and then for its errors."""
     resolver, timeout = work.look.resolver, work.terms.timeout
     clock = resolver.kube.transport.clock

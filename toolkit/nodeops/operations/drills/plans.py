@@ -9,10 +9,10 @@ import msgspec
 
 from nodeops.errors import Refused
 from nodeops.membership.records import GroupView
-from nodeops.model import Instance, Record
+from nodeops.model import NodeGroup, Record
 from nodeops.operations.drills.checks import Expect, unschedulable
 from nodeops.operations.drills.load import Load, Unload, Weight
-from nodeops.operations.drills.staging import Install, PutBack, SaveCapture, Unbound, Uninstall
+from nodeops.operations.drills.staging import Install, PutBack, SaveCapture, Shield, Unbound, Uninstall
 from nodeops.operations.groups import Bound
 from nodeops.operations.look import Look, living
 from nodeops.operations.pausing import is_paused, pause_steps, resuming
@@ -48,30 +48,29 @@ def scale_out(look: Look, groups: Sequence[str], setup: Setup) -> Draft:
     weights, views = _weights(look, views, notes)
     fixed = [view for view in views if not view.group.autoscaled and _owns_bounds(look, view)]
     bounds = [(v.group.id, v.group.name, v.group.target or 0) for v in fixed]
-    nodes, installs = len(look.membership.nodes), _installs(look, views[0])
-    cap = int(look.autoscaler.flags.number("max-nodes-total") or 0)
-    skip: str | None = "the autoscaler's settings are not ours to change, and it has no cap this low"
-    if installs:
-        cap, skip = (nodes + len(weights) - 1) * (len(weights) > 1), "a cap one short needs two groups"
+    nodes = len(look.membership.nodes)
+    one_short = nodes + len(weights) - 1 if len(weights) > 1 else None
+    bring, take = _own_autoscaler(look, views[0].group, one_short)
+    cap = one_short if bring else int(look.autoscaler.flags.number("max-nodes-total") or 0)
+    skip = "a cap one short needs two groups" if bring else "the autoscaler's cap is not ours to set"
     extra = min(len(weights), cap - nodes) if cap else len(weights)
     if extra < 1:
         raise Refused(f"The cluster is at the autoscaler's cap of {cap} nodes", "Raise `--max-nodes-total`.")
     expect = partial(Expect, extra=extra, **_sizes(look, views))
     hold = HELD_LOOPS * (look.autoscaler.flags.seconds("scan-interval") or 10)
-    beside = views[0].group.id
     drill = [
-        *([Install(beside=beside, cap=cap or None)] if installs else []),
+        *bring,
         _load(look, weights, setup, 2 * setup.timeout + hold),
         expect(check="scale-up", until="asked"),
         expect(check="nodes-ready", until="ready"),
         expect(check="cap-holds", until="held", seconds=hold, skip=None if extra < len(weights) else skip),
         Unload(namespace=setup.namespace),
-        _returns(look, views, expect(check="scale-down", until="returned", extra=0), quick=installs),
+        _returns(look, views, expect(check="scale-down", until="returned", extra=0), quick=bool(bring)),
     ]
     stages: list[Sequence[Step]] = [
         [Bound(group=group, name=name, min=size, max=size + 1) for group, name, size in bounds],
         drill,
-        [*_tidy(setup), *([Uninstall(beside=beside, always=True)] if installs else [])],
+        [*_tidy(setup), *take],
         [
             Unbound(group=group, name=name, min=size, max=size + 1, always=True)
             for group, name, size in bounds
@@ -116,15 +115,17 @@ def _require_calm(look: Look) -> None:
     if pending := [pod.key for pod in to_evict(look.layout.pods_on("")) if unschedulable(pod)]:
         raise Refused(f"Pods are pending: {some(pending)}", "`nodeops why` says why. Drill when none are.")
     for view in look.membership.groups:
-        arriving = [m for m in view.members if m.state == "unregistered" and not _long_ago(look, m.instance)]
-        going = [member for member in view.members if member.state == "deleting"]
-        if arriving or going or (view.source == "cloud" and view.instances != view.group.target):
+        going = any(member.state == "deleting" for member in view.members)
+        if going or _arriving(look, view) or (view.source == "cloud" and view.instances != view.group.target):
             raise Refused(f"A scale is under way in {view.group.name}", "Drill when it is over.")
 
 
-def _long_ago(look: Look, instance: Instance | None) -> bool:
-    patience = timedelta(seconds=look.autoscaler.flags.seconds("max-node-provision-time") or 0)
-    return bool(instance and instance.created and look.kube.now() - instance.created > patience)
+def _arriving(look: Look, view: GroupView) -> bool:
+    """An instance that the autoscaler, or the clock, has given up on is a fault and not a scale."""
+    since = look.kube.now() - timedelta(seconds=look.autoscaler.flags.seconds("max-node-provision-time") or 0)
+    waiting = [m.instance for m in view.members if m.instance and m.state == "unregistered"]
+    given_up = sum(status.long_unregistered or 0 for status in view.statuses)
+    return len(waiting) > given_up and any(not one.created or one.created > since for one in waiting)
 
 
 def _owns_bounds(look: Look, view: GroupView) -> bool:
@@ -167,15 +168,17 @@ def _weights(look: Look, views: list[GroupView], notes: list[str]) -> tuple[list
     return weights, list(reached.values())
 
 
-def _installs(look: Look, view: GroupView) -> bool:
-    provider = look.resolver.provider(view.group)
-    if not isinstance(provider, InstallsAutoscaler) or not provider.install_autoscaler(None):
-        return False
+def _own_autoscaler(look: Look, beside: NodeGroup, cap: int | None) -> tuple[list[Step], list[Step]]:
+    """The steps that bring the drill's own autoscaler and take it away; none where it cannot."""
+    provider = look.resolver.provider(beside)
+    if not isinstance(provider, InstallsAutoscaler) or not provider.install_autoscaler(cap):
+        return [], []
+    bring: list[Step] = [Install(beside=beside.id, cap=cap)]
+    take: list[Step] = [Uninstall(beside=beside.id, always=True)]
     groups = (view.group for view in look.membership.groups)
-    if exposed := [g.name for g in groups if g.max is not None and (g.min or 0) < (g.target or 0)]:
-        problem = f"No autoscaler runs now, and the drill's would be free to shrink {some(exposed)}"
-        raise Refused(problem, "Start your own autoscaler first, or raise their minimum to their size.")
-    return True
+    if exposed := tuple(g.id for g in groups if g.max is not None and (g.min or 0) < (g.target or 0)):
+        return [Shield(groups=exposed), *bring], [*take, Shield(groups=(), always=True)]
+    return bring, take
 
 
 def _sizes(look: Look, views: Sequence[GroupView]) -> dict[str, Any]:

@@ -5,7 +5,10 @@ from dataclasses import replace
 from nodeops.capture import archive
 from nodeops.capture.reading import read_snapshot
 from nodeops.errors import NodeopsError
+from nodeops.kube.resources import NODES
 from nodeops.operations import drain
+from nodeops.operations.drills.load import MARK
+from nodeops.operations.groups import patch_node
 from nodeops.operations.look import Look, able, living
 from nodeops.operations.risks import assess
 from nodeops.operations.scaling import shrink
@@ -13,6 +16,9 @@ from nodeops.operations.step import Review, Seen, Step, Work
 from nodeops.operations.victims import choose
 from nodeops.providers.base import InstallsAutoscaler, OwnsBounds, Write
 from nodeops.text import some
+from nodeops.waiting import each
+
+KEEP = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 
 
 def _installer(look: Look, group: str) -> InstallsAutoscaler:
@@ -43,6 +49,28 @@ class Uninstall(Step, frozen=True, kw_only=True):
 
     def run(self, work: Work) -> None:
         work.converge(_installer(work.look, self.beside).uninstall_autoscaler)
+
+
+class Shield(Step, frozen=True, kw_only=True):
+    """The drill's autoscaler would also obey bounds that lay idle before, and so might remove real nodes."""
+
+    groups: tuple[str, ...]  # with none, the shield is lifted
+
+    def __str__(self) -> str:
+        return (
+            "Keep the autoscaler from removing the present Nodes" if self.groups else "Stop shielding Nodes"
+        )
+
+    def review(self, look: Look) -> Review:
+        return Review(look.kube.denied(NODES.rights("patch")))
+
+    def run(self, work: Work) -> None:
+        kube, value = work.look.kube, "true" if self.groups else None
+        nodes = [node for node in kube.list(NODES) if MARK in node.metadata.annotations]
+        if self.groups:
+            members = (member for group in self.groups for member in work.view(group, relist=True).members)
+            nodes = [m.node for m in members if m.node and KEEP not in m.node.metadata.annotations]
+        each(lambda node: patch_node(kube, node.name, {"annotations": {KEEP: value, MARK: value}}), nodes)
 
 
 class Unbound(Step, frozen=True, kw_only=True):

@@ -1,0 +1,112 @@
+"""What is timed inside a process, as in a kernel that has done its imports. Each prints its seconds."""
+
+import importlib
+import sys
+import time
+from contextlib import contextmanager
+
+import nodeops
+
+UPSTREAM_LOOP = 110  # seconds, in the slow-loop recording: 50 nodes, 90 ms a call
+
+
+@contextmanager
+def timed(per=1):
+    notes = []
+    begun = time.perf_counter()
+    yield notes
+    print((time.perf_counter() - begun) / per, *notes)
+
+
+def imported(*modules):
+    for module in ("kubernetes.client.rest", "exoscale.api.v2", "polars", "nodeops.cluster", *modules):
+        importlib.import_module(module)
+
+
+def cloud_calls(cluster):
+    return sum(call.service != "Kubernetes" for call in cluster.kube.transport.ledger.calls())
+
+
+def loop():
+    return [node.name for node in nodeops.connect().membership().nodes] * 6
+
+
+def cold_lookups():
+    imported()
+    names = loop()
+    with timed() as notes:
+        begun, cluster = time.perf_counter(), nodeops.connect()
+        list(map(cluster.group_of, names))
+        notes.append(f"{len(names):,} lookups in {cloud_calls(cluster)} cloud calls")
+        if len(names) == 300:
+            notes.append(f"({UPSTREAM_LOOP / (time.perf_counter() - begun):,.0f}x upstream's recorded loop)")
+
+
+def warm_lookup():
+    cluster, names = nodeops.connect(), loop()
+    cluster.group_of(names[0])
+    names, before = (names * 1000)[:100_000], cloud_calls(cluster)
+    with timed(len(names)) as notes:
+        list(map(cluster.group_of, names))
+        notes.append(f"{cloud_calls(cluster) - before} cloud calls")
+
+
+def membership():
+    imported()
+    with timed():
+        nodeops.connect().nodes()
+
+
+def membership_again():
+    cluster = nodeops.connect()
+    node = next(member.node for member in cluster.membership().members if member.node)
+    cluster.nodes()
+    for cordon in (True, False):
+        seen = cluster.resolver.nodes()
+        cluster.kube.call(
+            "PATCH",
+            f"/api/v1/nodes/{node.name}",
+            {"spec": {"unschedulable": cordon}},
+            "application/merge-patch+json",
+        )
+        while cluster.resolver.nodes() is seen:
+            time.sleep(0.005)
+        with timed():
+            states = cluster.nodes()["state"]
+        assert ("cordoned" in states) == cordon
+
+
+def official_client():
+    from kubernetes import client, config
+
+    client.CoreV1Api, client.V1NodeList  # noqa: B018  (they are imported on first use)
+    with timed():
+        client.CoreV1Api(config.new_client_from_config()).list_node()
+
+
+def lightkube():
+    from lightkube import Client
+    from lightkube.resources.core_v1 import Node
+
+    with timed():
+        [node.spec.providerID for node in Client().list(Node)]
+
+
+def raw_bytes():
+    from kubernetes import client, config
+
+    client.CoreV1Api  # noqa: B018
+    with timed() as notes:
+        data = client.CoreV1Api(config.new_client_from_config()).list_node(_preload_content=False).data
+        notes.append(f"{len(data) / 1e6:.1f} MB")
+
+
+def call(expression, *modules):
+    """Any one call on a new connection."""
+    imported(*modules)
+    with timed():
+        eval(expression, {"nodeops": nodeops, "connect": nodeops.connect})
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
