@@ -14,6 +14,7 @@ KNOWN = (
     ("kubernetes.azure.com/agentpool", "aks", r"aks-{0}-\d+-vmss|aks{0}"),
     ("kops.k8s.io/instancegroup", "kops", r"{}\..+"),
 )
+SELF_SCALING = ("karpenter",)  # these do without cluster-autoscaler
 
 
 def group_label(node: Node, settings: Settings) -> tuple[str, str] | None:
