@@ -4,7 +4,7 @@ import pkgutil
 
 from markupsafe import Markup
 
-from nodeops.errors import NodeopsError, Refused
+from nodeops.errors import Cancelled, NodeopsError, Refused
 from nodeops.text import scrub
 from nodeops.views.markup import tag
 from nodeops.views.parts import View, callout
@@ -17,6 +17,10 @@ VIEWS = {
     "nodeops.operations.plan.Plan": "changes:plan",
     "nodeops.operations.plan.Outcome": "changes:outcome",
     "nodeops.diagnosis.report.Postmortem": "postmortem:postmortem",
+    "nodeops.diagnosis.live.answer.Why": "why:why",
+    "nodeops.capture.records.Captured": "captures:captured",
+    "nodeops.capture.records.Diff": "captures:diff",
+    "nodeops.views.widgets.panel.Panel": "widgets.panel:still",
     "nodeops.model.Finding": "findings:one",
     "polars.dataframe.frame.DataFrame": "tables:frame",
     "builtins.Exception": "catalog:error",
@@ -41,5 +45,11 @@ def error(problem: Exception) -> View:
         return [callout("error", f"{type(problem).__name__}:", scrub(str(problem)))]
     if problem.result is not None:  # the record of how far it got tells of the error too
         return view_of(problem.result)
-    state = "refused" if isinstance(problem, Refused) else "error"
+    state = (
+        "refused"
+        if isinstance(problem, Refused)
+        else "cancelled"
+        if isinstance(problem, Cancelled)
+        else "error"
+    )
     return [callout(state, f"{problem.message.rstrip('.')}.", problem.advice)]

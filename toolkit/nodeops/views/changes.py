@@ -1,6 +1,6 @@
 """A change before, while and after it is made."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from markupsafe import Markup
 
@@ -28,7 +28,7 @@ def plan(plan: Plan) -> View:
     elif not plan.blockers:
         cost = f"removes {count(len(plan.nodes), 'node')} and evicts {count(len(plan.moves), 'pod')}"
         harm = cost if plan.nodes or plan.moves else "removes no node and evicts no pod"
-        parts.append(callout("preview", f"This plan {harm}.", "Making it changed nothing."))
+        parts.append(callout("preview", f"This plan {harm}.", "Planning changes nothing."))
     parts += [tag("ol.steps", (tag("li", step) for step in plan.steps)), notes(plan.notes)]
     if plan.nodes:
         parts.append(_leaving(plan))
@@ -39,7 +39,7 @@ def plan(plan: Plan) -> View:
             for m in ordered
         ]
         parts += [heading("Pods that move"), searchable(("pod", "owner", "from node", "risks"), rows)]
-    if plan.steps and not plan.blockers:
+    if plan.command and plan.steps and not plan.blockers:
         parts += [heading("To apply it from a shell"), tag("pre.command", plan.command)]
     return [join(parts)]
 
@@ -48,11 +48,11 @@ def _leaving(plan: Plan) -> Markup:
     return join(heading("Nodes that go"), tag("div.names", (tag("code", node) for node in plan.nodes)))
 
 
-def progress(steps: Sequence[str], updates: Mapping[tuple[int | None, str | None], Progress]) -> View:
+def progress(steps: Sequence[str], updates: Sequence[Progress]) -> View:
     """`updates` holds the latest word on each step, and on each node within a step."""
     rows = []
     for number, step in enumerate(steps):
-        told = [update for (at, _), update in updates.items() if at == number]
+        told = [update for update in updates if update.step == number]
         state = next((update.state for update in told if not update.node), "pending")
         details = [
             tag("div", tag("code", update.node) if update.node else None, " ", muted(update.message))
@@ -60,7 +60,7 @@ def progress(steps: Sequence[str], updates: Mapping[tuple[int | None, str | None
             if update.message not in (step, update.state)
         ]
         rows.append((state, join(step, details)))
-    said = [update.message for (at, _), update in updates.items() if at is None]
+    said = [update.message for update in updates if update.step is None]
     return [join(table(("state", "step"), rows), notes(said))]
 
 

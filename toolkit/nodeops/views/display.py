@@ -5,7 +5,6 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
-from IPython.display import publish_display_data
 
 if TYPE_CHECKING:
     from nodeops.views.parts import View
@@ -44,7 +43,11 @@ def show(result: object) -> None:
 def publish(view: "View", text: str) -> None:
     """`text` is for readers that show no HTML."""
     for number, bundle in enumerate(bundles(view)):
-        publish_display_data(bundle | {"text/plain": "" if number else text})
+        emit(bundle | {"text/plain": "" if number else text})
+
+
+def emit(bundle: Bundle) -> None:
+    kernel().shell.display_pub.publish(bundle)
 
 
 def bundles(view: "View") -> Iterator[Bundle]:

@@ -46,8 +46,14 @@ def figure(traces: Iterable[Json], height: int, **layout: Any) -> Figure:
     return {"data": list(traces), "layout": base | layout, "config": CONFIG}
 
 
-def axis(title: str = "", **options: Any) -> Json:
-    base = {"gridcolor": GRID, "linecolor": GRID, "zerolinecolor": GRID, "automargin": True}
+def axis(title: str = "", /, **options: Any) -> Json:
+    base = {
+        "gridcolor": GRID,
+        "linecolor": GRID,
+        "zerolinecolor": GRID,
+        "automargin": True,
+        "ticklabelstandoff": 5,
+    }
     return base | {"title": {"text": title, "standoff": 10, "font": {"size": 12}}} | options
 
 

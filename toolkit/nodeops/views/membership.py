@@ -35,7 +35,9 @@ def summary(membership: Membership, name: str = "Membership") -> Markup:
     views, unwell = membership.groups, states.total() - states["ready"]
     providers = ", ".join(dict.fromkeys(view.group.provider for view in views))
     ready = sum(node.ready for node in membership.nodes)
-    trouble = [badge(state, f"{states[state]:,} {state}") for state in nodes.STATES[:-1] if states[state]]
+    trouble = [
+        tag("span", badge(state, states[state]), title=state) for state in nodes.STATES[:-1] if states[state]
+    ]
     return join(
         title(name, as_of(membership.as_of)),
         missing(membership.gaps),
@@ -44,7 +46,11 @@ def summary(membership: Membership, name: str = "Membership") -> Markup:
             stat("Target", total(view.group.target for view in views), "asked for, in all groups"),
             stat("Instances", total(view.instances for view in views), "exist in those groups"),
             stat("Ready", ready, f"of {count(len(membership.nodes), 'registered Node')}"),
-            stat("Not in service", unwell, trouble or "of those that we can see"),
+            stat(
+                "Not in service",
+                unwell,
+                tag("span.tools", trouble) if trouble else "of those that we can see",
+            ),
         ),
     )
 

@@ -71,9 +71,10 @@ def _group_name(member: Member) -> str:
 
 
 def _created(member: Member) -> datetime | None:
-    return (member.node and member.node.metadata.creation_timestamp) or (
-        member.instance and member.instance.created
-    )
+    """The instance's time, where there is one: a Node can register again."""
+    if member.instance and member.instance.created:
+        return member.instance.created
+    return member.node.metadata.creation_timestamp if member.node else None
 
 
 def _row(member: Member, loads: Loads | None) -> list[object]:
@@ -100,7 +101,7 @@ def _map(membership: Membership, members: Sequence[Member], loads: Loads | None)
             tag("div.tiles", inside or muted("empty")),
             style=f"flex-grow:{len(inside) or 1}",
         )
-        for group, inside in tiles.items()
+        for group, inside in sorted(tiles.items(), key=lambda item: -len(item[1]))
     )
     size = "large" if len(members) <= 150 else "medium" if len(members) <= 1200 else "small"
     return tag(f"div.map.{size}", boxes)
@@ -144,10 +145,10 @@ def ages(membership: Membership) -> View:
         if state in found
     ]
     axes = {
-        "xaxis": figures.axis("age", type="category"),
+        "xaxis": figures.axis(type="category", showgrid=False),
         "yaxis": figures.axis("nodes", showticklabels=False, showgrid=False),
     }
-    return [heading("Nodes by age"), figures.figure(bars, 210, bargap=0.4, **axes)] if bars else []
+    return [heading("Nodes by age"), figures.figure(bars, 170, bargap=0.3, **axes)] if bars else []
 
 
 def close_up(member: Member, pods: Sequence[Pod] | None) -> Markup:
@@ -163,8 +164,8 @@ def close_up(member: Member, pods: Sequence[Pod] | None) -> Markup:
         else None
     )
     about: list[tuple[str, Child]] = [
-        ("Instance", instance and f"{instance.id} ({instance.state})"),
-        ("Problem", (instance and instance.problem) or member.error),
+        ("Instance", f"{instance.id} ({instance.state})" if instance else None),
+        ("Problem", (instance.problem if instance else None) or member.error),
         ("Machine", " · ".join(filter(None, (labels.get(TYPE_LABEL), member.zone, age and f"{age} old")))),
         ("Taints", _names(taints)),
         ("Labels", _names([f"{key}={value}" for key, value in labels.items()])),

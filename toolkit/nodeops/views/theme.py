@@ -20,18 +20,18 @@ GOOD = Tone("good", "#009e73", "✓", "circle")
 BAD = Tone("bad", "#d55e00", "✕", "x")
 WARN = Tone("warn", "#e69f00", "?", "triangle-up")
 ODD = Tone("odd", "#cc79a7", "!", "star")
-HELD = Tone("held", "#2f8ad0", "‖", "square")
+HELD = Tone("held", "#2f8ad0", "=", "square")
 BUSY = Tone("busy", "#2f8ad0", "▸", "diamond")
 QUIET = Tone("quiet", "#8a919c", "\N{MINUS SIGN}", "diamond")
 INFO = Tone("info", "#8a919c", "i", "diamond")
 
 _STATES = {
-    GOOD: ("ready", "done", "succeeded", "nothing-wrong", "added"),
+    GOOD: ("ready", "done", "succeeded", "nothing-wrong"),
     BAD: ("not-ready", "failed", "cause", "cause-found", "blocked", "error"),
     WARN: ("unregistered", "unknown", "attempted", "cannot-tell", "missing"),
     ODD: ("orphaned", "symptom", "refused"),
     HELD: ("cordoned", "cancelled"),
-    BUSY: ("running", "changed", "preview"),
+    BUSY: ("running", "added", "changed", "preview"),
     QUIET: ("deleting", "pending", "skipped", "removed"),
 }
 _TONES = {state: tone for tone, states in _STATES.items() for state in states}

@@ -1,0 +1,147 @@
+"""Chromium and JupyterLab, for the browser tests and for the script that makes the docs' pictures."""
+
+import contextlib
+import json
+import os
+import re
+import secrets
+import shutil
+import subprocess
+import sys
+
+from playwright.sync_api import expect, sync_playwright
+
+from nodeops.sandbox.engine import wait_for
+
+PATIENCE_MS = 180_000
+OUTSIDE = re.compile(r"^(https?|wss?)://(?!127\.0\.0\.1[:/])")
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+LAB_SETTINGS = {
+    # Off by default. With it on, the tests see the most that a saved notebook can hold.
+    "@jupyter-widgets/jupyterlab-manager/plugin": {"saveState": True},
+    "@jupyterlab/notebook-extension/tracker": {"kernelShutdown": True},
+}
+
+expect.set_options(timeout=PATIENCE_MS)
+
+
+def find_chromium():
+    names = [os.environ.get("CHROMIUM", ""), "chromium", "chromium-browser", "google-chrome"]
+    return next(filter(None, map(shutil.which, names)), None)
+
+
+class Browser:
+    """Any request past loopback is stopped, and recorded in `outside`."""
+
+    def __init__(self, context):
+        self.context = context
+        self.outside = []
+        context.set_default_timeout(PATIENCE_MS)
+        context.route(OUTSIDE, self._stop)
+
+    def _stop(self, route):
+        self.outside.append(route.request.url)
+        route.abort()
+
+    def page(self):
+        page = self.context.new_page()
+        page.on("websocket", lambda socket: OUTSIDE.match(socket.url) and self.outside.append(socket.url))
+        return page
+
+
+@contextlib.contextmanager
+def chromium(**options):
+    with sync_playwright() as playwright:
+        process = playwright.chromium.launch(executable_path=find_chromium(), args=FLAGS, timeout=PATIENCE_MS)
+        with contextlib.closing(process):
+            yield Browser(process.new_context(**{"viewport": {"width": 1280, "height": 1400}} | options))
+
+
+class Lab:
+    """One tab of `nodeops lab`, with one notebook open at a time."""
+
+    def __init__(self, page, folder):
+        self.page = page
+        self.folder = folder
+        self.notebook = page.locator(".jp-NotebookPanel:visible")
+
+    def command(self, name, **arguments):
+        self.page.evaluate("([n, a]) => jupyterapp.commands.execute(n, a).then(() => {})", [name, arguments])
+
+    def open(self, name):
+        """Open a notebook, and run all of it."""
+        self.command("docmanager:open", path=f"{name}.ipynb")
+        self.page.wait_for_function(
+            "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'"
+        )
+        self.run_all()
+
+    def run_all(self):
+        self.command("notebook:run-all-cells")
+        expect(self.notebook.locator(".nodeops-panel form").first).to_be_visible()
+
+    def save(self):
+        """Returns the file's text."""
+        path = self.page.evaluate(
+            "async () => { const { context } = jupyterapp.shell.currentWidget; await context.save(); return context.path }"
+        )
+        return (self.folder / path).read_text(encoding="utf-8")
+
+    def close(self):
+        self.page.evaluate(
+            """async () => {
+                for (const panel of [...jupyterapp.shell.widgets("main")].filter((one) => one.sessionContext)) {
+                    await panel.sessionContext.shutdown();
+                    panel.dispose();
+                }
+            }"""
+        )
+
+    def press(self, label):
+        self.button(label).click()
+
+    def button(self, label):
+        return self.notebook.locator(".nodeops button").filter(has_text=re.compile(f"^{label}$"))
+
+
+@contextlib.contextmanager
+def jupyterlab(browser, env, home):
+    """`nodeops lab` in a sandbox's environment. All that it writes goes under `home`."""
+    token, runtime, settings = secrets.token_hex(16), home / "runtime", home / "settings"
+    for name, values in LAB_SETTINGS.items():
+        (settings / name).parent.mkdir(parents=True, exist_ok=True)
+        (settings / f"{name}.jupyterlab-settings").write_text(json.dumps(values))
+    env = env | {
+        "JUPYTER_TOKEN": token,
+        "JUPYTER_RUNTIME_DIR": str(runtime),
+        "JUPYTERLAB_SETTINGS_DIR": str(settings),
+    }
+    options = ["--no-browser", "--port=0", "--expose-app-in-browser"]
+    command = [sys.executable, "-m", "nodeops", "lab", str(home / "notebooks"), *options]
+
+    def address():
+        assert server.poll() is None, (home / "lab.log").read_text()
+        with contextlib.suppress(StopIteration, ValueError):
+            return json.loads(next(runtime.glob("jpserver-*.json")).read_text())["url"]
+
+    with (
+        (home / "lab.log").open("w") as log,
+        subprocess.Popen(command, env=env, stdout=log, stderr=log) as server,
+    ):
+        try:
+            url = wait_for(address, "JupyterLab", timeout=PATIENCE_MS / 1000)
+            with contextlib.closing(browser.page()) as page:
+                page.goto(f"{url}lab?token={token}")
+                page.wait_for_function("window.jupyterapp")
+                page.evaluate("jupyterapp.restored.then(() => jupyterapp.shell.collapseLeft())")
+                yield Lab(page, home / "notebooks")
+        finally:
+            server.terminate()
