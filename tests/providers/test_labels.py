@@ -97,7 +97,7 @@ def test_the_users_label_comes_first(box):
 def test_a_mixed_cluster_shows_each_node_once_under_its_own_tool(sandbox):
     box = sandbox("hetzner", nodes=4)
     add(box, "managed", {EKS: "web", EKSCTL: "web"})
-    add(box, "spot", {KARPENTER: "burst", AKS: "other"})
+    add(box, "spot", {KARPENTER: "workers", AKS: "other"})
     add(box, "plain", {})
     cluster = nodeops.connect()
     owners = {name: cluster.group_of(name) for name in ("managed", "spot", "plain")}
