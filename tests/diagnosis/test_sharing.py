@@ -57,6 +57,14 @@ def test_redaction_reaches_names_that_only_free_text_holds():
     assert "AccessDenied" in text
 
 
+def test_redaction_reaches_plain_words_that_are_names():
+    script = """0 I node n1 cannot be removed: pod with local storage present: redis
+        1 I pod triggered scale-up: [{payments 1->2 (max: 3)}]
+        2 I Scale-down: removing node n2, utilization: {0.1}, pods to reschedule: ledger,vault"""
+    text = everything(postmortem(text=klog(script) + "Seen at Initech today\n", redact=True))
+    assert not re.search("redis|payments|ledger|vault|Initech", text)
+
+
 def test_markdown_keeps_evidence_as_text():
     attack = "<img src=x> [a](http://evil.example) ``` | @all\x1b[2J"
     text = markdown(postmortem(text=klog(f"{asked(0, 'pool', 1, 2)}\n1 E Failed to scale up: {attack} end")))

@@ -57,7 +57,7 @@ def test_every_wrapper(form):
     st.sampled_from(list(FORMS)),
     st.booleans(),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
-    st.sampled_from(["\n", "\r\n"]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
 )
 def test_wrapping_and_reordering_change_no_finding(name, form, newest_first, encoding, newline):
     log = lines(INCIDENTS[name].script)

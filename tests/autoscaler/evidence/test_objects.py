@@ -104,7 +104,7 @@ def test_a_status_in_any_form(wrap):
         (f"$ kubectl get events -o json\n{json.dumps(EVENT)}\n{json.dumps(EVENT)}", "ml/train-0"),
         (yaml.safe_dump({"apiVersion": "v1", "items": [EVENT]}), "ml/train-0"),
         (json.dumps({"apiVersion": "events.k8s.io/v1", "regarding": EVENT["involvedObject"], "note": REFUSAL}), "ml/train-0"),
-        (json.dumps({"items": [EVENT, EVENT]}, indent=2)[:-60], None),
+        (json.dumps({"items": [EVENT, EVENT]}, indent=2)[:-60], "ml/train-0"),
         (f"ml   61s   Normal   NotTriggerScaleUp   pod/train-0   {REFUSAL}", "ml/train-0"),
         (f"61s   Normal   NotTriggerScaleUp   pod/train-0   {REFUSAL}", "train-0"),
         (f"Name:   train-0\nEvents:\n  Normal  NotTriggerScaleUp  2m (x31 over 7m)  cluster-autoscaler  {REFUSAL}", "train-0"),

@@ -3,20 +3,21 @@
 from collections.abc import Iterator, Sequence
 
 import polars as pl
+from polars.dataframe.group_by import GroupBy
 
 from nodeops.autoscaler.evidence.frame import Part
-from nodeops.autoscaler.evidence.timing import LOOKUPS, seconds
+from nodeops.autoscaler.evidence.timing import LOOKUPS, STARTS, seconds
 from nodeops.diagnosis.history import History, finding
 from nodeops.diagnosis.report import MOST_POINTS, LookupPoint, Lookups, LoopPoint, Loops
 from nodeops.model import Finding
-from nodeops.text import count, go_seconds, span
+from nodeops.text import go_seconds, span
 
 SLOW_LOOP_SCANS = 3
 SLOW_LOOKUP_S = 0.2
-_CACHED_STEP = (
-    "This provider asks the cloud about every node, several times a loop, and has no cache. Until it has one: "
-    "name each pool in --nodes, which saves a call on every lookup; run the autoscaler in the zone of the "
-    "cloud's API; use fewer, larger nodes and fewer pools; and keep spare capacity so that pods need not wait."
+_NO_CACHE_STEP = (
+    "This provider asks the cloud about every node, several times a loop. Until it has a cache: name each "
+    "pool in --nodes, which saves a call on every lookup; run the autoscaler close to the cloud's API; use "
+    "fewer, larger nodes and fewer pools; and keep spare capacity so that pods need not wait for a loop."
 )
 
 _time = pl.col("time")
@@ -31,7 +32,7 @@ def lookups(parts: Sequence[Part]) -> Lookups:
     return Lookups(count=rows.height, median_s=pair, cycle_median_s=cycle, series=series)
 
 
-def _series(rows: pl.DataFrame) -> "pl.dataframe.group_by.GroupBy":
+def _series(rows: pl.DataFrame) -> GroupBy:
     """Rows by their point in a series: one each while they are few, else by equal spans of time."""
     rows = rows.drop_nulls("time") if rows["time"].null_count() else rows
     at = _time.cast(pl.Int64)
@@ -109,28 +110,23 @@ def _loops(stretches: pl.DataFrame, scan: float) -> pl.DataFrame:
 
 def slow_loop(history: History, lookups: Lookups, loops: Loops) -> Iterator[Finding]:
     each = lookups.cycle_median_s or lookups.median_s
-    if loops.median_s is not None:
-        if loops.median_s <= SLOW_LOOP_SCANS * loops.scan_interval_s:
-            return
+    if loops.median_s is not None and loops.median_s > SLOW_LOOP_SCANS * loops.scan_interval_s:
         summary = (
-            f"A loop takes {span(loops.median_s)} (median of {count(loops.count, 'loop')}) against a scan interval "
-            f"of {span(loops.scan_interval_s)}, so a pending pod can wait that long to be noticed."
+            f"The median loop takes {span(loops.median_s)} against a scan interval of "
+            f"{span(loops.scan_interval_s)}, so a pending pod can wait that long to be noticed."
         )
         if loops.lookup_share and loops.cached_median_s and each:
             summary += (
-                f" Node-to-group lookups, at {span(each)} each, are {loops.lookup_share:.0%} of it; with a cache "
-                f"a loop would take about {span(loops.cached_median_s)}."
+                f" Node-to-group lookups, at {span(each)} each, are {loops.lookup_share:.0%} of it; with a "
+                f"cache a loop would take about {span(loops.cached_median_s)}."
             )
-    elif each and each > SLOW_LOOKUP_S:
+    elif loops.median_s is None and each and each > SLOW_LOOKUP_S:
         summary = (
-            f"A node-to-group lookup takes {span(each)} (median of {count(lookups.count, 'lookup')}). Each loop "
-            f"repeats it several times for every node, and one pass over 50 nodes takes {span(50 * each)}."
+            f"The median node-to-group lookup takes {span(each)}. Each loop repeats it several times for "
+            f"every node, and a single pass over 50 nodes takes {span(50 * each)}."
         )
     else:
         return
-    seen = history("loop-took", "loop-time", "lookup", "found") or history(
-        "loop", "loop-trigger", "loop-refresh"
-    )
-    seen = sorted(seen, key=lambda message: message.name in ("lookup", "found"))
-    advice = {"next_step": _CACHED_STEP} if each and (loops.lookup_share or 1) > 0.5 else {}
+    seen = history("loop-took", "loop-time") + history("lookup", "found") or history(*STARTS)
+    advice = {"next_step": _NO_CACHE_STEP} if each and (loops.lookup_share or 1) > 0.5 else {}
     yield finding("slow-loop", None, summary, seen, "cause", basis="inferred", **advice)

@@ -86,7 +86,8 @@ def postmortem(
         timeline=entries,
         timeline_omitted=omitted,
     )
-    return redacted(report, history) if redact else report
+    objects = (item for part in reading.parts for item in part.objects)
+    return redacted(report, history, objects) if redact else report
 
 
 def _dumped(reading: Reading) -> Sequence[Finding]:

@@ -6,7 +6,8 @@ with the shape of a name is replaced unless it is one of the autoscaler's own.
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -15,6 +16,8 @@ from nodeops.autoscaler.evidence.table import CAUSES, MESSAGES
 from nodeops.diagnosis.history import History, workload
 from nodeops.diagnosis.kinds import NEXT_STEPS
 from nodeops.diagnosis.report import Postmortem
+from nodeops.diagnosis.scale_ups import scale_ups
+from nodeops.text import REDACTED
 
 _WORD = r"\w(?:[\w.@-]*\w)?"
 # Places where even a plain word is a name.
@@ -36,6 +39,7 @@ _HARMLESS = re.compile(
     r"|[\d.]+Z?(?<!\d{7})(?<!\d\.\d\.\d)|\d+-|\d+/\d+|(no\.)?scale\.(up|down)\.[a-z.]+|v1(\.\w+)?|cluster_autoscaler_\w+"
 )
 _ADDRESS = re.compile(r"\d+\.\d+\.\d+\.\d+|\d{7,}")
+_STEPS = frozenset(NEXT_STEPS.values())
 _OWN = " ".join(text for table in (MESSAGES, CAUSES) for rows in table.values() for text in rows)
 _VOCABULARY = frozenset(
     re.findall(rf"{_WORD}(?:/{_WORD})*", f"{_OWN} {' '.join([*NEXT_STEPS, *NEXT_STEPS.values()])}".lower())
@@ -51,62 +55,65 @@ _VOCABULARY = frozenset(
     *("anti-affinity", "tobedeleted/unschedulable", "autoscaler.log", "events.json", "events.txt"),
     *("status.yaml", "metrics.txt", "nodes.json", "pods.json", "pdbs.json"),
 }
-_PLAIN_FILES = ("pasted", "stdin")
+_PUBLIC = ("default", "kube-system", "cluster-autoscaler", "cluster-autoscaler-status", "pasted", "stdin")
+_LISTED_PODS = re.compile(r"(?:present|reschedule|no\.scale\.down\S* ): ([^\s\"]+)")
+_QUOTING = ("headline", "subject", "summary", "text", "file", "name", "source", "reason", "assumptions")
 
 
-def redacted(report: Postmortem, history: History) -> Postmortem:
-    sorts = {name: sort for m in history.messages for sort, name in _names(m.group, m.node, m.pod) if name}
-    for stream in report.streams:
-        sorts |= {stream.name: "pod"} if stream.name else {}
-    for found in report.findings:
-        if found.subject and found.kind != "rbac-forbidden":
-            sorts.setdefault(found.subject, "name")
+def redacted(report: Postmortem, history: History, objects: Iterable[dict[str, Any]]) -> Postmortem:
+    """`objects` are the dumped nodes, pods and budgets."""
+    sorts = {name: sort for sort, name in _names(report, history, objects) if name and name not in _PUBLIC}
     stand_ins: dict[str, str] = {}
     counts: Counter[str] = Counter()
 
-    def stand_in(name: str, sort: str) -> str:
-        if name not in stand_ins:
-            counts[sort] += 1
-            stand_ins[name] = f"{sort}-{counts[sort]}"
-        return stand_ins[name]
-
-    def replace(match: re.Match[str]) -> str:
+    def replace(match: re.Match[str], quoted: bool) -> str:
         word = match[0]
-        if word in ("kube-system", "cluster-autoscaler", "cluster-autoscaler-status", *_PLAIN_FILES):
+        if sorts.get(bare := word.rpartition("/")[2]) in ("pod", "node"):  # whatever precedes it
+            word = bare
+        if word in _PUBLIC or not (word in sorts or word in stand_ins or (quoted and _is_name(match))):
             return word
-        bare = word.rpartition("/")[2]
-        if sorts.get(bare) == "pod":  # with or without its namespace, it is one pod
-            return stand_in(bare, "pod")
-        if word in sorts or match.lastgroup or _is_name(word):
-            return stand_in(word, sorts.get(word, "name"))
-        return word
+        if word not in stand_ins:
+            counts[sort := sorts.get(word, "name")] += 1
+            stand_ins[word] = f"{sort}-{counts[sort]}"
+        return stand_ins[word]
 
-    data = _each_text(report.to_json(), lambda text: _TOKEN.sub(replace, text))
-    return msgspec.convert(data, Postmortem)
+    def change(value: Any, key: str = "") -> Any:
+        if isinstance(value, dict):
+            return {name: change(item, name) for name, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [change(item, key) for item in value]
+        if isinstance(value, str) and (key in _QUOTING or (key == "next_step" and value not in _STEPS)):
+            return _TOKEN.sub(partial(replace, quoted=key in _QUOTING), value)
+        return value
 
-
-def _names(group: str | None, node: str | None, pod: str | None) -> list[tuple[str, str | None]]:
-    space, _, name = (pod or "").rpartition("/")
-    return [
-        ("namespace", space),
-        ("workload", workload(pod)),
-        ("pod", name),
-        ("node", node),
-        ("group", group),
-    ]
+    data = report.to_json()
+    data["unread"] = [line | {"text": REDACTED} for line in data["unread"]]  # it may be anything
+    return msgspec.convert(change(data), Postmortem)
 
 
-def _is_name(word: str) -> bool:
+def _names(
+    report: Postmortem, history: History, objects: Iterable[dict[str, Any]]
+) -> Iterator[tuple[str, str | None]]:
+    """Every name that is known to be one, with its sort. A later sort replaces an earlier one."""
+    for part in (*report.findings, *report.timeline):
+        yield "name", part.subject if part.kind != "rbac-forbidden" else None
+    for item in objects:
+        meta = item["metadata"] if isinstance(item.get("metadata"), dict) else {}
+        yield "namespace", str(meta.get("namespace", ""))
+        yield {"Pod": "pod", "Node": "node"}.get(item["kind"], "name"), str(meta.get("name", ""))
+    yield from (("pod", stream.name) for stream in report.streams)
+    yield from (("group", up.group) for up in scale_ups(history))
+    for message in history.messages:
+        for pod in (message.pod or "", *",".join(_LISTED_PODS.findall(message.text)).split(",")):
+            space, _, name = pod.rpartition("/")
+            yield from (("namespace", space), ("workload", workload(pod)), ("pod", name))
+        yield from (("node", message.node), ("group", message.group))
+
+
+def _is_name(match: re.Match[str]) -> bool:
+    word = match[0]
+    if match.lastgroup:
+        return True
     if word.lower() in _VOCABULARY or not _SHAPE.search(word):
         return False
     return bool(_ADDRESS.fullmatch(word)) or not _HARMLESS.fullmatch(word)
-
-
-def _each_text(value: Any, change: Callable[[str], str], key: str = "") -> Any:
-    """Change the text that came from the evidence. Times, kinds and advice are ours."""
-    if isinstance(value, dict):
-        return {name: _each_text(item, change, name) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_each_text(item, change, key) for item in value]
-    quoted = ("headline", "subject", "summary", "text", "file", "name", "source", "reason", "assumptions")
-    return change(value) if isinstance(value, str) and key in quoted else value

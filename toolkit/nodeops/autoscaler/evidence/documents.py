@@ -24,11 +24,13 @@ MOST_DEPTH = 64
 _DUMPED = ("Node", "Pod", "PodDisruptionBudget", "PersistentVolume", "Deployment", "NodeopsCapture")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
-_FENCE = re.compile(r"^(?:`{3}|[$#%] |PS ).*", re.MULTILINE)  # what is pasted along with a document
+_FENCE = re.compile(r"^(?:`{3}|[$#%] |// |PS ).*", re.MULTILINE)  # what is pasted along with a document
 _YAML = re.compile(
     r"(?:---\s+)?(?:- )?(?:apiVersion|kind|items|data|metadata|insertId|jsonPayload|labels):\s"
 )
 _JSON = re.compile(r'\[\s*[{\]]|\{\s*"')
+_OBJECT_START = re.compile(r"^ *\{", re.MULTILINE)
+_MOST_DAMAGE = 50
 _ENVELOPE = re.compile(
     r'^\{ ?"(?:kind|data)"|"(?:items|events|results?|values|hits|entries'
     r'|runbook|apiVersion|involvedObject|decision|measureTime)" ?:'
@@ -64,6 +66,18 @@ def parse(text: str) -> list[Any] | None:
         raise InputError(f"nested over {MOST_DEPTH} deep") from None
     except (ValueError, yaml.YAMLError):
         return None
+
+
+def salvage(text: str) -> list[Any]:
+    """The objects that are whole in JSON that is cut or damaged, if it is laid out on lines."""
+    decoder, found, at, failures = json.JSONDecoder(), [], 0, 0
+    while failures < _MOST_DAMAGE and (start := _OBJECT_START.search(text, at)):
+        try:
+            document, at = decoder.raw_decode(text, start.end() - 1)
+            found.append(document)
+        except (ValueError, RecursionError):
+            at, failures = start.end(), failures + 1
+    return found
 
 
 def _json_documents(text: str) -> Iterator[Any]:

@@ -1,7 +1,7 @@
 """The frame of matched messages that every reader fills, and what is known about each file."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 
 import polars as pl
 
@@ -40,7 +40,7 @@ class Tally:
     last: datetime | None = None
 
     def add(self, records: int, *times: datetime | None) -> None:
-        known = [time for time in (self.first, self.last, *times) if time]
+        known = [time.astimezone(UTC) for time in (self.first, self.last, *times) if time]
         self.records += records
         self.first, self.last = min(known, default=None), max(known, default=None)
 
@@ -75,17 +75,14 @@ def within(options: Options, first: str = "time", last: str = "time") -> pl.Expr
 
 def collapsed(rows: pl.DataFrame) -> pl.DataFrame:
     """Count the repeats of a message within an hour into its first row. `key` tells messages apart."""
-    rows = rows.with_columns(hour=pl.col("time").cast(pl.Int64) // 3_600_000_000)
-    action = pl.col("name").is_in(ACTIONS)
-    repeat = pl.int_range(pl.len()).over("key", "hour").clip(upper_bound=_MOST_REPEATS)
-    rows = pl.concat(
-        [rows.filter(~action).with_columns(repeat=0), rows.filter(action).with_columns(repeat=repeat)],
-        how="vertical_relaxed",
-    )
-    counted = rows.group_by("key", "hour", "repeat").agg(
-        pl.exclude("time").first(), pl.col("time").min(), last=pl.col("time").max(), count=pl.len()
-    )
-    return counted.drop("key", "hour", "repeat")
+    time, hour = pl.col("time"), pl.col("time").cast(pl.Int64) // 3_600_000_000
+    keys = rows.select("key", time, hour=hour, action=pl.col("name").is_in(ACTIONS)).with_row_index()
+    repeat = pl.int_range(pl.len()).over("key", "hour")
+    apart = keys.filter("action").filter(repeat < _MOST_REPEATS)["index"]
+    counted = keys.group_by(
+        "key", "hour", own=pl.when(pl.col("index").is_in(apart.implode())).then("index")
+    ).agg(pl.col("index").min(), time.min(), last=time.max(), count=pl.len())
+    return rows.drop("key", "time")[counted["index"]].hstack(counted.select("time", "last", "count"))
 
 
 def thinned(messages: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:

@@ -16,9 +16,9 @@ from nodeops.autoscaler.evidence.clock import Clock, Options, wrapper_times
 from nodeops.autoscaler.evidence.frame import SCHEMA, Part, collapsed, thinned, within
 from nodeops.autoscaler.evidence.matching import FIELDS, explained, named, with_objects
 from nodeops.autoscaler.evidence.scrub import in_dump, scrubbed
-from nodeops.autoscaler.evidence.table import CHATTER, FAILURES, GENERIC
+from nodeops.autoscaler.evidence.table import CHATTER, FAILURES, GENERIC, MESSAGES
 from nodeops.autoscaler.evidence.timing import TIMED, timings
-from nodeops.autoscaler.evidence.wrappers import unwrap
+from nodeops.autoscaler.evidence.wrappers import FRAME, unwrap
 from nodeops.errors import InputError
 from nodeops.model import Evidence
 
@@ -26,6 +26,7 @@ LONGEST_LINE = 16 << 20  # a file with a longer one is refused
 SHOWN_UNREAD = 5
 _MOST_LINES = 300_000  # in a chunk
 _WORKERS = 2
+_NAME = pl.Enum([*MESSAGES, "error"])
 
 _EVENT = r"^(?:[^ \t]+[ \t]+){0,7}?\[?(?:Normal|Warning)\]?[ \t]+[^ ]|^Event\("
 _AGE = r"(?:^|[ \t])((?:[0-9]+[dhms])+)[ \t]"
@@ -37,12 +38,11 @@ _OURS = re.compile(r"(?i)autoscal|clusterstate\.go|scale_(up|down)\.go|(aws|azur
 _DESCRIBED = r"^Name: +([^ ]+)$"
 
 _name, _time, _message = pl.col("name"), pl.col("time"), pl.col("message")
-_event_row = pl.col("event") & ~pl.col("headed") & ~_message.str.starts_with("Event(")  # not a log's copy
+_event_row = pl.col("event") & ~pl.col("headed") & ~pl.col("copy")  # not a log's copy
 
 
 def read_lines(part: Part, pieces: Iterator[str], options: Options, elsewhere: datetime | None) -> None:
     clock = Clock(options, elsewhere)
-    part.assumptions = clock.assumptions
     waiting: deque[Future[Part]] = deque()
     with ThreadPoolExecutor(_WORKERS) as pool:
         try:
@@ -53,22 +53,23 @@ def read_lines(part: Part, pieces: Iterator[str], options: Options, elsewhere: d
         finally:
             for chunk_read in waiting:
                 _merge(part, chunk_read.result())
+            part.assumptions += clock.assumptions
 
 
 def _chunks(pieces: Iterator[str]) -> Iterator[tuple[str, int]]:
-    """Whole lines, with the number of the first. A record keeps its continuation lines."""
+    """Whole lines, each after its newline, with the number of the first. A record is not split."""
     held, line = "", 1
     try:
         for piece in pieces:
             if held:
                 record = held.rfind(".go:", len(held) // 2)
-                cut = held.rfind("\n", 0, record if record > 0 else None) + 1
+                cut = held.rfind("\n", 0, record if record > 0 else None)
                 if len(held) - cut > LONGEST_LINE:
                     held = ""
                     raise InputError(f"line {line:,} is over {LONGEST_LINE >> 20} MB long")
                 line = yield from _halves(held[:cut], line)
                 held = held[cut:]
-            held += piece
+            held = (held or "\n") + piece
     except InputError:
         yield from _halves(held, line)
         raise
@@ -78,7 +79,7 @@ def _chunks(pieces: Iterator[str]) -> Iterator[tuple[str, int]]:
 def _halves(text: str, line: int) -> Generator[tuple[str, int], None, int]:
     lines = text.count("\n")
     if lines > _MOST_LINES:
-        middle = text.rfind("\n", 0, len(text) // 2) + 1 or text.find("\n") + 1
+        middle = text.rfind("\n", 0, len(text) // 2) or text.find("\n", 1)
         return (yield from _halves(text[middle:], (yield from _halves(text[:middle], line))))
     if text and not text.isspace():
         yield text, line
@@ -105,11 +106,18 @@ def _read_chunk(file: str, chunk: str, first_line: int, clock: Clock, options: O
     part = Part(file)
     lines = unwrap(chunk, first_line)
     lines = lines.with_columns(pl.coalesce(_message.str.extract("|".join(CHATTER), 0), _message))
-    known = _known(lines["message"].unique())
+    lines = lines.with_columns(id=_message.hash())
+    known = _known(lines.select("id", "message").unique("id"))
     brief = known.select(
-        "id", "key", "name", "event", "cause", node=pl.col("node").hash(), hashed=_message.hash()
+        "id",
+        "key",
+        "event",
+        _name.cast(_NAME),
+        pl.col("node").hash(),
+        copy=_message.str.starts_with("Event("),
+        took=pl.when(_name == "loop-took").then("detail"),
     )
-    lines = lines.with_columns(hashed=_message.hash()).join(brief, on="hashed", maintain_order="left")
+    lines = lines.drop("message").join(brief, on="id", maintain_order="left")
     lines = _sorted_out(_dated(lines, chunk, clock, options), part)
     part.ours = bool((~known["name"].is_in(GENERIC)).any() or _OURS.search(chunk, 0, 1 << 20))
     if options.since or options.until:
@@ -119,8 +127,8 @@ def _read_chunk(file: str, chunk: str, first_line: int, clock: Clock, options: O
     streams = lines.filter("record").group_by("stream", row=_event_row)
     for stream, row, *tally in streams.agg(pl.len(), _time.min(), last=_time.max()).rows():
         part.tally("events" if row else "log", stream).add(*tally)
-    _time_streams(lines, known, part)
-    error = pl.when(pl.col("level").is_in(["E", "F"])).then(pl.lit("error"))
+    _time_streams(lines, part)
+    error = pl.when(pl.col("level").is_in(["E", "F"])).then(pl.lit("error", _NAME))
     # Lookups are timed, not kept. The first and last few are enough to quote.
     lookup = lines["name"].is_in(["lookup", "found"]).fill_null(False)
     lines = lines.filter(~lookup | ~lookup.cum_sum().is_between(5, max(int(lookup.sum()) - 4, 0)))
@@ -138,10 +146,12 @@ def _copied(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(pl.col(pl.String) + "")
 
 
-def _known(messages: pl.Series) -> pl.DataFrame:
+def _known(messages: pl.DataFrame) -> pl.DataFrame:
     """What each distinct message means. Those that mean the same share a `key`."""
-    known = explained(named(messages.to_frame())).with_columns(event=_message.str.contains(_EVENT))
-    known = with_objects(known).with_row_index("id")
+    known = explained(named(messages.with_columns(_message.str.strip_chars_end(FRAME)))).with_columns(
+        event=_message.str.contains(_EVENT)
+    )
+    known = with_objects(known)
     meaning = pl.struct(
         "name",
         "cause",
@@ -175,10 +185,11 @@ def _dated(lines: pl.DataFrame, chunk: str, clock: Clock, options: Options) -> p
         lines = lines.with_columns(time=pl.coalesce(_time, "given"))
     steps = lines["time"].drop_nulls().cast(pl.Int64).diff().sign()
     newest_first = steps.sum() < 0
-    lines = lines.with_columns(
-        time=pl.when(_event_row).then(_time).otherwise(_time.forward_fill().backward_fill()),
-        order=pl.col("line").cast(pl.Int64) * (-1 if newest_first else 1),
-    )
+    lines = lines.with_columns(order=pl.col("line").cast(pl.Int64) * (-1 if newest_first else 1))
+    # A record's continuation lines are reversed with the rest. A date on a line of its own stays above.
+    backwards = newest_first and lines["stamp"].count()
+    filled = _time.backward_fill().forward_fill() if backwards else _time.forward_fill().backward_fill()
+    lines = lines.with_columns(pl.when(_event_row).then(_time).otherwise(filled))
     return lines.reverse() if newest_first else lines
 
 
@@ -211,10 +222,9 @@ def _sorted_out(lines: pl.DataFrame, part: Part) -> pl.DataFrame:
     return lines
 
 
-def _time_streams(lines: pl.DataFrame, known: pl.DataFrame, part: Part) -> None:
-    ticks = lines.select("stream", "time", "name", "node", "line", "id", "event")
+def _time_streams(lines: pl.DataFrame, part: Part) -> None:
+    ticks = lines.select("stream", "time", "name", "node", "took", "event")
     ticks = ticks.filter(_name.is_in(TIMED) & ~pl.col("event"))
-    ticks = ticks.with_columns(detail=known["detail"].gather(ticks["id"]))
     for (stream,), own in ticks.partition_by("stream", as_dict=True).items():
         lookups, stretches = timings(own.sort("time", maintain_order=True))
         stretches = _copied(stretches)

@@ -1,9 +1,11 @@
 """Reading all the evidence at hand. What a file is, is told by its content and never by its name."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import chain
+from typing import Any
 
 import polars as pl
 
@@ -13,6 +15,7 @@ from nodeops.autoscaler.evidence.facts import Facts, metrics_facts, without_stat
 from nodeops.autoscaler.evidence.frame import SCHEMA, Part, safe, thinned
 from nodeops.autoscaler.evidence.lines import read_lines
 from nodeops.autoscaler.evidence.sources import PIECE, Source, Text, texts
+from nodeops.autoscaler.evidence.wrappers import HEADER
 from nodeops.errors import InputError
 from nodeops.model import Gap
 
@@ -85,20 +88,28 @@ def _read_text(part: Part, text: Text, options: Options, dated: datetime | None)
             raise InputError("empty")
     if head.count("\0", 0, 4096) > 8:
         raise InputError("not text")
-    rest = text.pieces
+    parsed = None
     if documents.is_document(head):
-        head = documents.whole(head, rest)
+        head = documents.whole(head, text.pieces)
+        parsed = documents.parse(head) or _salvaged(part, head)
     facts = Facts(part, head)
-    if documents.is_document(head) and (parsed := documents.parse(head)) is not None:
+    if parsed:
         search = documents.Search(facts)
         search.visit(parsed)
         head = search.log()
     elif len(head) <= _PASTED:
         head = "" if _is_scrape(head) and metrics_facts(facts, head) else without_statuses(facts, head)
     facts.close(options)
-    read_lines(
-        part, chain((head[at : at + PIECE] for at in range(0, len(head), PIECE)), rest), options, dated
-    )
+    pieces = (head[at : at + PIECE] for at in range(0, len(head), PIECE))
+    read_lines(part, chain(pieces, text.pieces), options, dated)
+
+
+def _salvaged(part: Part, text: str) -> list[Any]:
+    """A document that was pasted above a log is read line by line instead, or the log would be lost."""
+    objects = [] if re.search(f'(?m)^[^"\n]*{HEADER}', text) else documents.salvage(text)
+    if objects:
+        part.assumptions.append(f"{part.file} is cut or is not valid JSON, so only its whole entries count")
+    return objects
 
 
 def _is_scrape(text: str) -> bool:

@@ -155,4 +155,5 @@ def _failing(error: Exception) -> Iterator[bytes]:
 
 
 def _decoded(blocks: Iterator[bytes]) -> Iterator[str]:
-    yield from webencodings.iter_decode(blocks, "utf-8")[0]
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    yield from map(newlines.decode, webencodings.iter_decode(blocks, "utf-8")[0])

@@ -28,16 +28,15 @@ def timings(ticks: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     spent = lookups.group_by("stretch").agg(lookups=pl.len(), lookup_s=pl.coalesce("cycle", "pair").sum())
     pause = pl.when(~pl.col("opens")).then(seconds(_time.diff()))
     stretches = (
-        ticks.with_columns(pause=pause, took=pl.when(_name == "loop-took").then("detail"))
+        ticks.with_columns(pause=pause)
         .group_by("stretch")
         .agg(
             _time.first(),
-            pl.col("opens", "line").first(),
+            pl.col("opens").first(),
             pl.col("pause").max(),
             pl.col("took").last(),
             started=_name.first() == start,
             end=_time.last(),
-            end_line=pl.col("line").last(),
         )
         .join(spent, on="stretch", how="left")
         .sort("stretch")

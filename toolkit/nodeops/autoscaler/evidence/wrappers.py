@@ -14,6 +14,7 @@ MESSAGE_KEYS = ("log", "msg", "message", "MESSAGE", "Message", "@message", "text
 MESSAGE_KEYS += ("LogMessage", "LogEntry", "log_s", "body", "content", "_raw")
 TIME_KEYS = ("ts", "time", "timestamp", "@timestamp", "__REALTIME_TIMESTAMP", "TimeGenerated", "date")
 POD_KEYS = ("pod_name", "pod", "PodName", "logStreamName", "@logStream")
+FRAME = " \t│┃|`"  # what may follow a message
 HEADER = r"[IWEF][0-9]{4} [0-9]{2}:[0-9]{2}:[0-9]{2}\.[0-9]{6} "
 
 _STRING = r'"(?:[^"\\]|\\.)*'
@@ -42,8 +43,10 @@ _raw, _text = pl.col("raw"), pl.col("text")
 def unwrap(chunk: str, first_line: int) -> pl.DataFrame:
     """A row for each line: `line`, `text`, `stamp` and `level` (null without a klog header), `message`,
     `wrapper`, `wrapper_time` (as text) and `stream`.
+
+    The chunk starts with a newline, so polars cannot take it for a compressed file.
     """
-    data = b"\n" + chunk.encode(errors="replace")  # so that no text can pass for a compressed file
+    data = chunk.encode(errors="replace")
     lines = pl.read_lines(data, name="raw", row_index_name="line", row_index_offset=first_line - 1).slice(1)
     if "\x1b" in chunk:
         lines = lines.with_columns(_raw.str.replace_all(r"\x1b\[[0-9;]*[A-Za-z]", ""))
@@ -60,7 +63,7 @@ def unwrap(chunk: str, first_line: int) -> pl.DataFrame:
     text, klog = lines["text"], pl.when("klog")
     text = text.str.head(MOST_LINE) if (text.str.len_bytes() > MOST_LINE).any() else text
     caller = pl.when(~pl.col("klog")).then(_text).str.contains(r"^[^\]]*\.go:[0-9]+\] ")
-    lines = lines.with_columns(text.str.strip_chars_end(" \t\r│┃|`"), headed=pl.col("klog") | caller)
+    lines = lines.with_columns(text, headed=pl.col("klog") | caller)
     after_caller = _text.str.slice(_text.str.find("] ", literal=True) + 2)
     return lines.with_columns(
         level=klog.then(_text.str.head(1)),
@@ -85,7 +88,7 @@ def _joined(lines: pl.DataFrame) -> pl.DataFrame:
         continued=pl.col("follows").shift(-1, fill_value=False).over("channel"),
     )
     piece = pl.when("follows").then(_raw.str.replace(rf'^{_CRI}[^ ]+ |^\{{"log":"', "")).otherwise(_raw)
-    piece = pl.when("continued").then(piece.str.replace(r'","stream":.*|\r$', "")).otherwise(piece)
+    piece = pl.when("continued").then(piece.str.replace('","stream":.*', "")).otherwise(piece)
     whole = lines.with_columns(raw=piece).group_by("channel", "whole", maintain_order=True)
     return whole.agg(pl.exclude("raw").first(), _raw.str.join()).with_columns(text=_raw)
 
@@ -128,7 +131,7 @@ def _outside(lines: pl.DataFrame) -> pl.DataFrame:
     )
     lines = lines.with_columns(
         prefix=_text.str.head(pl.col("start")),
-        text=_text.str.slice(pl.col("start")),
+        text=_text.str.slice(pl.col("start")).str.strip_chars_end(FRAME),
     )
     prefix = pl.col("prefix")
     # A klog header dates its own line, so a few wrapper times are enough to tell its year and zone.

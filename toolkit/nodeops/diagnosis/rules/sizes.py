@@ -91,7 +91,7 @@ def flapping(history: History) -> Iterator[Finding]:
         owner, run = max(((key, list(filter(None, run))) for key, run in runs), key=lambda run: len(run[1]))
         number = len({removal.place for removal, _, _ in run})
         # A job queue empties and refills nodes too, so removals of empty nodes need more rounds.
-        if run and number >= (2 if run[0][0].detail else 3):
+        if run and number >= (2 if run[0][0].detail else max(3, len(ups) / 4)):
             summary = (
                 f"The autoscaler removed a node, {owner} went Pending, and it added a node to {group} again, "
                 f"{times(number)} in a row."
