@@ -36,8 +36,12 @@ def test_a_capture_of_a_quota_incident_answers_as_the_live_cluster_did(provider,
         cluster.capture(tmp_path / "before.zip")
         box.cloud.trouble = "quota"
         box.api.create(workload("Deployment", "shop", "big", 9, "3", nodeSelector={"workload": "general"}))
-        wait_for(lambda: any("(quota)" in one.reason for one in cluster.why().pending), "the refusal")
-        taken = cluster.snapshot()
+
+        def refused():
+            now = cluster.snapshot()
+            return now if "(quota)" in str(SavedCluster(now).why().pending) else None
+
+        taken = wait_for(refused, "the refusal")
     assert archive.save(taken, tmp_path / "after.zip").missing == ()
     live, saved = SavedCluster(taken), nodeops.load(tmp_path / "after.zip")
     assert saved.why() == live.why()
@@ -89,6 +93,7 @@ def test_planted_credentials_reach_no_capture_or_answer(sandbox, tmp_path):
         box.plane.logs.write(f"kube-system/{autoscaler_pod(box)}", f"E0102 03:00:00.000000 1 a.go:1] {line}")
     with nodeops.connect() as cluster:
         wait_for(lambda: "leaky" in str(cluster.why().pending), "the pod")
+        wait_for(lambda: "api_key" in str(cluster.snapshot().logs), "the log")
         cluster.capture(tmp_path / "c.zip")
         saved, shown = contents(tmp_path / "c.zip"), str(cluster.why().to_json())
     for planted in ("cloud-credentials", "cannot reach", "Failed to scale up", "api_key", "nodeops/x"):

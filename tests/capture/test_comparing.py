@@ -59,3 +59,11 @@ def test_dumps_are_compared_with_a_capture_by_their_nodes_and_doubts_are_said(tm
     assert {change.topic for change in result.changes} == {"node"}
     assert "different clusters" in result.notes[0]
     assert "backwards" in result.notes[1]
+
+
+def test_between_dumps_sizes_and_bounds_come_from_the_status(tmp_path):
+    status = unpack("exoscale-healthy", tmp_path, DUMPS) / "status.yaml"
+    before = nodeops.load(tmp_path)
+    status.write_text(status.read_text().replace("maxSize: 200", "maxSize: 9"))
+    (change,) = before.diff(nodeops.load(tmp_path)).changes
+    assert (change.what, change.before, change.after) == ("bounds", "1..200", "1..9")

@@ -202,3 +202,9 @@ def test_a_scale_up_that_the_autoscaler_has_granted_outweighs_our_fit():
 def test_karpenters_groups_are_not_judged_by_the_nodes_that_they_have():
     state = snapshot(*busy(provider="karpenter", min=None, max=None), pod("api-1", cpu="64"))
     assert verdicts(state)["workers"][0] == "unknown"
+
+
+def test_hundreds_of_owners_make_a_short_answer():
+    answer = why(snapshot(*busy(), *(pod(f"user{n}", cpu="64", owner=None) for n in range(300))))
+    assert (len(answer.findings), len(answer.pending)) == (21, 300)
+    assert "280 more" in answer.findings[-1].summary

@@ -28,20 +28,22 @@ def owner_of(pod: Pod) -> str:
 def diff(before: Snapshot, after: Snapshot) -> Diff:
     # Groups and states go by other names without the cloud's word, so both sides need it or neither.
     alike = _clouds_read(before) == _clouds_read(after)
-    topics: list[tuple[Topic, tuple[str, ...], Callable[[Snapshot], Facts]]] = [
-        ("autoscaler", (parts.FLAGS,), _installation),
-        ("autoscaler", (parts.STATUS,), _health),
-        ("flag", (parts.FLAGS,), _flags),
-        *([("group", (parts.NODES,), _groups)] if alike else []),  # type: ignore[list-item]
-        ("pending", (parts.PODS,), _pending),
-        ("node", (parts.NODES,), _members if alike else _nodes),
+    topics: list[tuple[Topic, str, Callable[[Snapshot], Facts] | None]] = [
+        ("autoscaler", parts.FLAGS, _installation),
+        ("autoscaler", parts.STATUS, _health),
+        ("flag", parts.FLAGS, _flags),
+        ("group", parts.NODES, _groups if alike else None),
+        ("group", parts.STATUS, _told_groups if alike and not _clouds_read(before) else None),
+        ("pending", parts.PODS, _pending),
+        ("node", parts.NODES, _members if alike else _nodes),
     ]
     changes: list[Change] = []
     missing = [] if alike else [Gap("groups and instances", "Only one side holds the cloud's inventory.")]
     for topic, needed, facts in topics:
-        lacking = [gap for side in (before, after) for gap in side.gaps if gap.source in needed]
+        lacking = [gap for side in (before, after) for gap in side.gaps if gap.source == needed]
         missing += lacking
-        changes += [] if lacking else _changes(topic, facts(before), facts(after))
+        if facts and not lacking:
+            changes += _changes(topic, facts(before), facts(after))
     return Diff(
         before=before.as_of,
         after=after.as_of,
@@ -108,6 +110,17 @@ def _groups(snapshot: Snapshot) -> Facts:
         }
         for view in views
         for group in [view.group]
+    }
+
+
+def _told_groups(snapshot: Snapshot) -> Facts:
+    """Without the cloud, the autoscaler's status may list groups that no Node can be tied to."""
+    status = snapshot.membership.autoscaler.status
+    placed = {one.name for view in snapshot.membership.groups for one in view.statuses}
+    return {
+        one.name: {"target": one.target, "bounds": f"{one.min}..{one.max}", "scale-up": one.scale_up}
+        for one in (status.groups if status else ())
+        if one.name not in placed
     }
 
 

@@ -89,7 +89,7 @@ class Dumps:
     def _keep(self, file: str, raw: Any, kind: str) -> None:
         for record in self._types.get(kind, ()):
             try:
-                item = msgspec.json.decode(raw, type=record)
+                item = msgspec.json.decode(raw, type=record, strict=False)
             except msgspec.ValidationError:
                 item = None
             if not item or not item.name:

@@ -87,6 +87,12 @@ class Group:
         return [member for member in self.view.members if member.state == "unregistered"]
 
     @cached_property
+    def draining(self) -> int:
+        """Nodes on their way out that the target still counts."""
+        going = (member.instance for member in self.view.members if member.state == "deleting")
+        return sum(not instance or instance.state != "deleting" for instance in going)
+
+    @cached_property
     def failed(self) -> list[Member]:
         return [m for m in self.unregistered if m.instance and m.instance.state == "failed"]
 

@@ -30,7 +30,7 @@ _HELD = {
     "Backoff": ("backoff", "in backoff after a failed scale-up"),
     "Unhealthy": ("group-unhealthy", "unhealthy, with too many nodes not ready"),
 }
-_MISFITS = ("volume", "not enough", "taint", "required node affinity")
+_MISFITS = ("volume", "not enough", "taint", "the autoscaler tried", "required node affinity")
 _NEAR = 2  # the misfits before this one come from a group that the pod is meant for
 
 # routine: waiting is expected. refused: `causes` say why no node comes. unexplained: none comes all the same.
@@ -183,9 +183,8 @@ class Judge:
         name, reason = misfits[0].group.name, misfits[0].fit.reason
         if reason.startswith("volume "):
             return Wait("refused", f"{name} would fit, but {reason}", (("volume-zone-conflict", None),))
-        nearest = (
-            reason if all(v.fit.reason == reason for v in misfits) else f"{reason} (on {name}, the nearest)"
-        )
+        everywhere = _distance(misfits[0]) == len(_MISFITS) or all(v.fit.reason == reason for v in misfits)
+        nearest = reason if everywhere else f"{reason} (on {name}, the nearest)"
         return Wait("refused", f"no group fits: {nearest}", (("pod-fits-no-group", None),))
 
     def _verdict(self, pod: Pod, group: Group) -> Verdict:
@@ -244,7 +243,7 @@ def _settled(verdict: Verdict, refusal: Event) -> Verdict:
     if verdict.check.outcome != "unknown" or not group.autoscaled or group.upcoming:
         return verdict
     volume = "volume" in refusal.message.lower()
-    reason = "volume zone does not match" if volume else "the autoscaler tried it, and the pod does not fit"
+    reason = "volume zone does not match" if volume else "the autoscaler tried it in vain"
     return Verdict(Check(group.name, "no", reason, "autoscaler"), group, Fit("no", reason))
 
 

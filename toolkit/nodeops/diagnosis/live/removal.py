@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nodeops.capture import snapshot as parts
 from nodeops.diagnosis.live.answer import Check, Outcome
 from nodeops.diagnosis.live.groups import Group
-from nodeops.diagnosis.live.scene import ANNOTATION, Scene, duration, found, lasting, proof
+from nodeops.diagnosis.live.scene import ANNOTATION, MOST_NAMED, Scene, duration, found, lasting, proof
 from nodeops.kube.objects import Node, Pod
 from nodeops.kube.quantities import amounts, requests
 from nodeops.model import Finding
@@ -21,7 +21,6 @@ _GPUS = ("nvidia.com/gpu", "amd.com/gpu")
 _CONTROLLERS = ("ReplicaSet", "ReplicationController", "Job", "StatefulSet")
 # From these releases on, a Node that is exactly at the threshold may go.
 _THRESHOLD_PASSES = {32: 6, 33: 4, 34: 3}
-MOST_NAMED = 20  # blocked Nodes that get a finding of their own
 
 
 class Blocker(NamedTuple):
@@ -65,11 +64,7 @@ class Removal:
         elif group.spec.target is None or group.spec.min is None:
             yield Check("group", "unknown", f"the size or minimum of {group.name} is not known")
         else:
-            going = sum(
-                m.state == "deleting" and not (m.instance and m.instance.state == "deleting")
-                for m in group.view.members
-            )
-            above = group.spec.target - going > group.spec.min
+            above = group.spec.target - group.draining > group.spec.min
             yield Check(
                 "group",
                 outcome(above),

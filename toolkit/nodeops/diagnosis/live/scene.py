@@ -20,6 +20,7 @@ ANNOTATION = "cluster-autoscaler.kubernetes.io/"
 RECENT = 600.0  # the autoscaler repeats a line or an event that still holds at least every 5 minutes
 STALE = 300.0  # each loop writes the status, and even a very slow one takes less
 LONGEST_BACKOFF = 1800.0
+MOST_NAMED = 20  # Nodes or owners that get a finding each; the rest of that kind share one
 _DEFAULT_RELEASE = (1, 32, 0)  # the last before the rules for scale-down were eased
 
 

@@ -19,7 +19,7 @@ from nodeops.diagnosis.live.groups import Group, groups_of
 from nodeops.diagnosis.live.pending import Judge
 from nodeops.diagnosis.live.removal import blocked_nodes
 from nodeops.diagnosis.live.scene import LONGEST_BACKOFF, RECENT, Scene, lasting
-from nodeops.diagnosis.live.waiters import Waiters, waiters_of, with_waiters
+from nodeops.diagnosis.live.waiters import OF_PODS, Waiters, waiters_of, with_waiters
 from nodeops.diagnosis.logged import logged_findings
 from nodeops.kube.objects import Pod
 from nodeops.model import Finding
@@ -27,8 +27,7 @@ from nodeops.model import Finding
 LOOK_BACK = timedelta(hours=1)  # as long as the API server keeps an event
 _LOGGED_PROOFS = 2
 _CRASH_LOOP = 3  # restarts
-_OF_PODS = ("pod-fits-no-group", "volume-zone-conflict")
-_NEED_A_WAITER = (*_OF_PODS, "max-size", "max-nodes-total", "resource-limit")
+_NEED_A_WAITER = (*OF_PODS, "max-size", "max-nodes-total", "resource-limit")
 _IN_THE_STATUS = ("backoff", "group-unhealthy", "cluster-unhealthy", "min-not-enforced", "never-registered")
 _REFUSED = ("quota", "stock-out", "scale-up-failed")
 _SLOW_TO_REPEAT = ("flapping", "replicas-fight", "target-size-mismatch", *_REFUSED)
@@ -85,7 +84,7 @@ class Survey:
 
     def _of_owner(self, finding: Finding, waiters: Sequence[Waiters]) -> Finding:
         """Any pod of an owner stands for all of them."""
-        for one in waiters if finding.kind in _OF_PODS else ():
+        for one in waiters if finding.kind in OF_PODS else ():
             if any(_is_named(pod, finding.subject) for pod in one.pods):
                 return replace(finding, subject=one.pods[0].key)
         return finding
@@ -121,7 +120,7 @@ class Survey:
         pods = {one.pods[0].key for one in waiters if one.wait.standing == "unexplained"}
         if not pods or said.kind == "pending-pods":
             return False
-        if said.kind in _OF_PODS:
+        if said.kind in OF_PODS:
             return said.subject in (None, *pods)
         group = self.group_named(said.subject) if said.kind == "max-size" else None
         if not group or group.spec.max is None or group.at_max:

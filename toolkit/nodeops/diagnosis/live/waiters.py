@@ -10,12 +10,12 @@ from nodeops.capture.comparing import owner_of
 from nodeops.diagnosis.live.answer import Pending
 from nodeops.diagnosis.live.groups import Group
 from nodeops.diagnosis.live.pending import Cause, Judge, Wait, waiting_since
-from nodeops.diagnosis.live.scene import Scene, condition, found, proof
+from nodeops.diagnosis.live.scene import MOST_NAMED, Scene, condition, found, proof
 from nodeops.kube.objects import Pod
 from nodeops.model import Evidence, Finding
 from nodeops.text import count, some
 
-_OF_THE_POD = ("pod-fits-no-group", "volume-zone-conflict")
+OF_PODS = ("pod-fits-no-group", "volume-zone-conflict")
 _RAISED_IN = {
     "flags": "in the autoscaler's --nodes flag",
     "provider": "with the `set-bounds` runbook, or in the provider's own settings",
@@ -54,14 +54,14 @@ def with_waiters(
 ) -> list[Finding]:
     """The faults, each told who waits for it, and then the findings that only a waiting pod shows."""
     victims: dict[Cause, list[Waiters]] = defaultdict(list)
-    own = []
+    alone: dict[str, list[Waiters]] = defaultdict(list)  # by kind, those whose trouble is their own
     for one in waiters:
-        kinds = [kind for kind, _ in one.wait.causes if kind in _OF_THE_POD]
-        if kinds or one.wait.standing == "unexplained":
-            own.append(_about_owner(scene, judge, one, next(iter(kinds), "pending-pods")))
-            continue
-        for cause in one.wait.causes:
-            victims[cause].append(one)
+        kind = next((kind for kind, _ in one.wait.causes if kind in OF_PODS), "pending-pods")
+        if kind in OF_PODS or one.wait.standing == "unexplained":
+            alone[kind].append(one)
+        else:
+            for cause in one.wait.causes:
+                victims[cause].append(one)
     findings = []
     for fault in faults:
         hit = victims.pop((fault.kind, fault.subject), None) if fault.role != "note" else None
@@ -72,7 +72,14 @@ def with_waiters(
     findings += [
         _limit(scene, judge, kind, named.get(name or ""), hit) for (kind, name), hit in victims.items()
     ]
-    return findings + own
+    for kind, owners in alone.items():
+        findings += [_about_owner(scene, judge, one, kind) for one in owners[:MOST_NAMED]]
+        if rest := owners[MOST_NAMED:]:
+            summary = (
+                f"The same holds for the pods of {len(rest):,} more: {some((one.owner for one in rest), 3)}."
+            )
+            findings.append(found(kind, findings[-1].role, None, summary))
+    return findings
 
 
 def _who(waiters: Sequence[Waiters]) -> str:
