@@ -1,5 +1,7 @@
 """The generated Jobs, and that each runbook works with nothing but its generated role."""
 
+import base64
+import json
 import shlex
 
 import pytest
@@ -45,6 +47,12 @@ def test_a_schedule_makes_a_careful_cronjob_without_a_cluster():
     ]
     assert container["envFrom"] == [{"secretRef": {"name": "exoscale"}}]
     assert pod["securityContext"]["runAsNonRoot"]
+
+
+def test_names_that_go_would_read_as_other_types_are_quoted():
+    text = render("scale", [("group", "n"), ("size", "1"), ("nodes", "1e3")], Wanted("ops"), Settings())
+    assert "'n'" in text
+    assert "'1e3'" in text
 
 
 def test_rights_follow_what_the_runbook_does():
@@ -133,9 +141,13 @@ def test_the_api_server_accepts_a_job_and_its_arguments_scale(sandbox, as_its_jo
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("provider", ["exoscale", "clusterapi", "openshift", "gke"])
-def test_each_runbook_works_with_only_its_role(sandbox, as_its_job, provider):
+@pytest.mark.parametrize("provider", ["exoscale", "clusterapi", "openshift", "gke", "hetzner"])
+def test_each_runbook_works_with_only_its_role(sandbox, as_its_job, monkeypatch, provider):
     box = sandbox(provider, real=True)
+    if provider == "hetzner":  # no role may read a Secret, so the pod's own Secret holds this
+        config = base64.b64encode(json.dumps(box.cloud.cluster_config()).encode())
+        monkeypatch.setenv("HCLOUD_CLUSTER_CONFIG", config.decode())
+    box.cloud.remove("batch", next(one.name for one in box.cloud.members("batch") if not one.registered))
 
     def run(runbook, **parameters):
         _, name, *words = as_its_job(box, runbook, **parameters)
@@ -152,16 +164,17 @@ def test_each_runbook_works_with_only_its_role(sandbox, as_its_job, provider):
     change("scale", group="workers", size="9")
     change("remove-nodes", nodes=box.cloud.members("workers")[0].name)
     change("replace-nodes", nodes=box.cloud.members("workers")[0].name)
-    bounds = {} if provider == "exoscale" else {"min": "0", "max": "3"}
-    change("create-group", group="extra", size="1", like="workers", **bounds)
-    change("label-group", group="extra", labels="team=a")
-    if bounds:
-        change("set-bounds", group="extra", min="0", max="6")
     change("pause-autoscaling", groups="workers")
     change("resume-autoscaling")
-    change("turndown", groups="extra")
-    change("turnup")
-    change("delete-group", group="extra")
+    change("turndown", groups="batch")
+    change("turnup", groups="batch")
+    if provider != "hetzner":  # where a group is only a flag of the autoscaler's
+        bounds = {} if provider == "exoscale" else {"min": "0", "max": "3"}
+        change("create-group", group="extra", size="1", like="workers", **bounds)
+        change("label-group", group="extra", labels="team=a")
+        if bounds:
+            change("set-bounds", group="extra", min="0", max="6")
+        change("delete-group", group="extra")
     box.machines.never_register = True
     with pytest.raises(Exception, match="unfinished"):
         change("scale", group="workers", size="12", timeout="2")

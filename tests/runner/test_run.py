@@ -57,6 +57,12 @@ def test_an_error_is_one_message_and_a_record(sandbox, parameters, code, outcome
     assert "most recent call last" not in left_in("out") + Path("out/report.html").read_text()
 
 
+def test_a_missing_kubeconfig_is_bad_input():
+    done = nodeops("run", "scale", *p(group="workers", size=3))
+    assert "nodeops sandbox" in the_error(done)
+    assert done.returncode == 2
+
+
 def test_bad_cloud_credentials_refuse_a_change(sandbox, monkeypatch):
     sandbox()
     monkeypatch.setenv("EXOSCALE_API_SECRET", "wrong")
@@ -71,6 +77,7 @@ def test_bad_cloud_credentials_refuse_a_change(sandbox, monkeypatch):
         (["scale", *p(group="workers", size=2.5)], "whole number"),
         (["scale", *p(group="workers", sise=2)], "Did you mean 'size'"),
         (["scale", *p(group="workers")], "-p size"),
+        (["scale", "-p", "group=workers", "-p", "size=2"], "-p group workers"),
         (["scal"], "Did you mean 'scale'"),
         (["absent.ipynb"], "Cannot read"),
         ([__file__], "not a Jupyter notebook"),

@@ -3,8 +3,9 @@
 import functools
 import gc
 import inspect
+import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -14,12 +15,12 @@ from typer import Argument, Option
 
 import nodeops
 from nodeops.errors import InputError, NodeopsError
-from nodeops.model import Finding, Settings
+from nodeops.model import Settings
+from nodeops.runner import printing
 from nodeops.runner.terminal import result, say, silence_libraries
 
 if TYPE_CHECKING:
     from nodeops.cluster import Cluster
-    from nodeops.membership.records import GroupView, Member, Membership, Row
     from nodeops.saved import SavedCluster
 
 app = typer.Typer(
@@ -43,12 +44,28 @@ SETTINGS = {
     "group_label": "The Node label that names a group, where no provider does.",
 }
 Format = Annotated[Literal["table", "json", "csv"], Option("--output", "-o", help="The form of the result.")]
+Summary = Annotated[Literal["table", "json"], Option("--output", "-o", help="The form of the result.")]
 Saved = Annotated[
-    Path | None, Option("--from", help="Read a capture, or a folder of kubectl dumps, and not a cluster.")
+    Path | None,
+    Option("--from", metavar="PATH", help="Read a capture, or a folder of kubectl dumps, and not a cluster."),
 ]
+
+
+def _spaced(pairs: list[tuple[str, str]] | None) -> list[tuple[str, str]] | None:
+    if joined := next((name for name, _ in pairs or () if "=" in name), None):
+        raise InputError(f"Write `-p {joined.replace('=', ' ', 1)}`, with a space in place of the `=`")
+    return pairs
+
+
 Pairs = Annotated[
     list[tuple[str, str]] | None,
-    Option("--parameter", "-p", metavar="NAME VALUE", help="Set a parameter. Lists are comma-separated."),
+    Option(
+        "--parameter",
+        "-p",
+        metavar="NAME VALUE",
+        callback=_spaced,
+        help="Set a parameter. Lists are comma-separated.",
+    ),
 ]
 
 
@@ -110,71 +127,63 @@ def _options(
 @connecting
 def groups(settings: Settings, output: Format = "table", saved: Saved = None) -> None:
     """List the node groups, with their sizes and bounds."""
-    from nodeops.membership.records import GROUP_COLUMNS
-
-    _list(_open(settings, saved), GROUP_COLUMNS, lambda found: found.groups, output)
+    raise typer.Exit(printing.membership(_open(settings, saved), "groups", output))
 
 
 @app.command()
 @connecting
 def nodes(settings: Settings, output: Format = "table", saved: Saved = None) -> None:
     """List each Node and instance, with its group and state."""
-    from nodeops.membership.records import NODE_COLUMNS
-
-    _list(_open(settings, saved), NODE_COLUMNS, lambda found: found.members, output)
+    raise typer.Exit(printing.membership(_open(settings, saved), "nodes", output))
 
 
 @app.command()
 @connecting
 def why(
     settings: Settings,
-    name: Annotated[str | None, Argument(help="A pod (namespace/name), a node or a group.")] = None,
+    name: Annotated[
+        str | None, Argument(metavar="NAME", help="A pod (namespace/name), a node or a group.")
+    ] = None,
     output: Format = "table",
     saved: Saved = None,
 ) -> None:
     """Rank all that is wrong now, or explain one pod, node or group."""
-    answer = _open(settings, saved).why(name)
-    if output != "csv":
-        return _print(answer, output)
-    for gap in answer.missing:
-        say(f"Missing: {gap}")
-    columns = [name for name in Finding.__struct_fields__ if name != "evidence"]
-    return _print_csv(columns, [tuple(getattr(found, name) for name in columns) for found in answer.findings])
+    printing.why(_open(settings, saved).why(name), output)
 
 
 @app.command()
 @connecting
 def capture(
     settings: Settings,
-    file: Annotated[Path, Argument(help="The zip to write.")],
-    output: Annotated[
-        Literal["table", "json"], Option("--output", "-o", help="The summary's form.")
-    ] = "table",
+    file: Annotated[Path, Argument(metavar="FILE", help="The zip to write.")],
+    output: Summary = "table",
 ) -> None:
     """Save the cluster's state as evidence, without secrets."""
-    _print(_open(settings, None).capture(file), output)
+    printing.record(_open(settings, None).capture(file), output)
 
 
 @app.command()
 def diff(
-    before: Annotated[Path, Argument(help="The earlier capture, or folder of kubectl dumps.")],
-    after: Annotated[Path, Argument(help="The later one.")],
-    output: Annotated[
-        Literal["table", "json"], Option("--output", "-o", help="The result's form.")
-    ] = "table",
+    before: Annotated[
+        Path, Argument(metavar="BEFORE", help="The earlier capture, or folder of kubectl dumps.")
+    ],
+    after: Annotated[Path, Argument(metavar="AFTER", help="The later one.")],
+    output: Summary = "table",
 ) -> None:
     """Show what changed between two captures."""
-    _print(nodeops.load(before).diff(nodeops.load(after)), output)
+    printing.record(nodeops.load(before).diff(nodeops.load(after)), output)
 
 
 @app.command()
 def postmortem(
-    paths: Annotated[list[str], Argument(help="Logs, events, captures or folders; - is standard input.")],
+    paths: Annotated[
+        list[str], Argument(metavar="PATH", help="Logs, events, captures or folders; - is standard input.")
+    ],
     since: Annotated[str | None, Option(metavar="TIME", help="An ISO time, or an age such as 2h.")] = None,
     until: Annotated[str | None, Option(metavar="TIME", help="The same, for the end.")] = None,
-    year: Annotated[int | None, Option(help="The year of log lines that give none.")] = None,
+    year: Annotated[int | None, Option(metavar="YEAR", help="The year of log lines that give none.")] = None,
     zone: Annotated[
-        str | None, Option(help="Their time zone: Europe/Zurich or +02:00. Default: UTC.")
+        str | None, Option(metavar="ZONE", help="Their time zone: Europe/Zurich or +02:00. Default: UTC.")
     ] = None,
     redact: Annotated[bool, Option("--redact", help="Replace names and IDs, for sharing.")] = False,
     output: Annotated[
@@ -192,14 +201,16 @@ def postmortem(
 
         result(of_result(report, "Postmortem"))
     else:
-        _print(report, output)
+        printing.record(report, output)
 
 
 @app.command()
 @connecting
 def run(
     settings: Settings,
-    runbook: Annotated[str | None, Argument(help="A bundled name, or a notebook's path.")] = None,
+    runbook: Annotated[
+        str | None, Argument(metavar="RUNBOOK", help="A bundled name, or a notebook's path.")
+    ] = None,
     parameters: Pairs = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The record's folder. Default: a new one in ./nodeops-runs.")
@@ -234,15 +245,25 @@ def run(
 @connecting
 def manifests(
     settings: Settings,
-    runbook: Annotated[str, Argument(help="A bundled runbook's name.")],
+    runbook: Annotated[str, Argument(metavar="RUNBOOK", help="A bundled runbook's name.")],
     parameters: Pairs = None,
     schedule: Annotated[str | None, Option(metavar="CRON", help="Make a CronJob: '0 20 * * 1-5'.")] = None,
-    time_zone: Annotated[str | None, Option(help="The schedule's time zone. Default: UTC.")] = None,
-    image: Annotated[str | None, Option(help="Your build of the Dockerfile.")] = None,
-    secret: Annotated[str | None, Option(help="The Secret that holds the cloud's credentials.")] = None,
-    namespace: Annotated[str, Option("--namespace", "-n", help="Where it runs.")] = "kube-system",
-    name: Annotated[str | None, Option(help="The objects' name. Default: nodeops-RUNBOOK.")] = None,
-    provider: Annotated[str | None, Option(help="Whose rights to grant. Default: detected.")] = None,
+    time_zone: Annotated[
+        str | None, Option(metavar="ZONE", help="The schedule's time zone. Default: UTC.")
+    ] = None,
+    image: Annotated[str | None, Option(metavar="IMAGE", help="Your build of the Dockerfile.")] = None,
+    secret: Annotated[
+        str | None, Option(metavar="NAME", help="The Secret that holds the cloud's credentials.")
+    ] = None,
+    namespace: Annotated[
+        str, Option("--namespace", "-n", metavar="NAME", help="Where it runs.")
+    ] = "kube-system",
+    name: Annotated[
+        str | None, Option(metavar="NAME", help="The objects' name. Default: nodeops-RUNBOOK.")
+    ] = None,
+    provider: Annotated[
+        str | None, Option(metavar="NAME", help="Whose rights to grant. Default: detected.")
+    ] = None,
     autoscaler: Annotated[
         str | None, Option(metavar="NS/NAME", help="The Deployment that pausing stops. Default: detected.")
     ] = None,
@@ -257,9 +278,9 @@ def manifests(
     result(render(runbook, parameters or (), wanted, settings))
 
 
-@app.command(context_settings={"ignore_unknown_options": True}, options_metavar="")
+@app.command(context_settings={"ignore_unknown_options": True})
 def lab(
-    arguments: Annotated[list[str] | None, Argument(metavar="[DIR] [OPTIONS]", hidden=True)] = None,
+    arguments: Annotated[list[str] | None, Argument(metavar="DIR", hidden=True)] = None,
 ) -> None:
     """Open JupyterLab on your own copy of the notebooks.
 
@@ -273,9 +294,11 @@ def lab(
 
 @app.command(context_settings={"allow_interspersed_args": False})
 def sandbox(
-    command: Annotated[list[str] | None, Argument(metavar="[-- COMMAND]", help="Default: a shell.")] = None,
-    provider: Annotated[str, Option(help="exoscale, gke, hetzner, clusterapi or openshift.")] = "exoscale",
-    nodes: Annotated[int, Option(help="How many Nodes it has.")] = 12,
+    command: Annotated[list[str] | None, Argument(metavar="-- COMMAND", help="Default: a shell.")] = None,
+    provider: Annotated[
+        str, Option(metavar="NAME", help="exoscale, gke, hetzner, clusterapi or openshift.")
+    ] = "exoscale",
+    nodes: Annotated[int, Option(metavar="N", help="How many Nodes it has.")] = 12,
     latency: Annotated[float, Option(metavar="SECONDS", help="How long each cloud call takes.")] = 0.0,
     real: Annotated[bool, Option("--real", help="Use a real control plane, installed on first use.")] = False,
     autoscaler: Annotated[
@@ -285,6 +308,7 @@ def sandbox(
     """Run a command, or a shell, against a throwaway cluster."""
     from nodeops.sandbox import Sandbox
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a start cut short leaves no servers
     with Sandbox(provider, nodes, latency, real, autoscaler=autoscaler) as box:
         if not command:
             say(f"This shell sees only a throwaway {provider} cluster, whose context is `sandbox`.")
@@ -312,45 +336,3 @@ def _open(settings: Settings, saved: Path | None) -> "Cluster | SavedCluster":
     if settings != Settings(group_label=settings.group_label):
         raise InputError("--from reads a file, so the options that pick a cluster do not apply", "Drop one.")
     return nodeops.load(saved, group_label=settings.group_label)
-
-
-def _list(
-    cluster: "Cluster | SavedCluster",
-    columns: dict[str, type],
-    pick: "Callable[[Membership], Sequence[GroupView | Member]]",
-    output: str,
-) -> None:
-    """Print what could be read. Having no credentials is normal, but a cloud that fails us is not."""
-    from nodeops.kube.client import SERVICE
-    from nodeops.ledger import metered
-    from nodeops.membership.records import plain
-
-    with metered() as meter:
-        membership = cluster.membership()
-    rows = [item.row() for item in pick(membership)]
-    if output == "json":
-        _print_json([dict(zip(columns, row, strict=True)) for row in rows])
-    elif output == "csv":
-        _print_csv(list(columns), rows)
-    else:
-        result(plain(columns, rows))
-    for gap in membership.gaps:
-        say(f"Missing: {gap}")
-    if any(cloud.error for cloud in membership.clouds) and any(c.service != SERVICE for c in meter.calls):
-        raise typer.Exit(1)
-
-
-def _print(record: Any, output: str) -> None:
-    if output == "json":
-        return _print_json(record.to_json())
-    return result(record)
-
-
-def _print_json(data: object) -> None:
-    result(msgspec.json.format(msgspec.json.encode(data)).decode())
-
-
-def _print_csv(columns: Sequence[str], rows: "Sequence[Row]") -> None:
-    from nodeops.views.export import to_csv
-
-    result(to_csv(columns, rows).removesuffix("\n"))

@@ -66,6 +66,7 @@ class Execution(PapermillNotebookClient):  # type: ignore[misc]
                 Failed("The kernel died, perhaps for lack of memory", "The record shows what had run.")
             )
         finally:
+            self._stop.cell_ended()
             if self.kc:
                 self.kc.stop_channels()
 
@@ -101,10 +102,12 @@ class Execution(PapermillNotebookClient):  # type: ignore[misc]
                 asyncio.get_running_loop().call_later(_REPLY_SECONDS, self.task_poll_for_reply.cancel)
         elif kind == "error" and content["ename"] == "KeyboardInterrupt":
             content["traceback"] = [STOPPED]
-        elif kind == "stream":
-            self._print(content["text"], sys.stderr if content["name"] == "stderr" else self._results)
         elif kind in ("execute_result", "display_data") and (text := content["data"].get("text/plain")):
             self._print(f"{text}\n", self._results)
+        elif kind == "stream":
+            self._print(content["text"], sys.stderr if content["name"] == "stderr" else self._results)
+            if cell.outputs and cell.outputs[-1].get("name") == content["name"]:  # one block, not one a line
+                content["text"] = cell.outputs.pop().text + content["text"]
         return super().process_message(message, cell, index)
 
     def _print(self, text: str, stream: TextIO) -> None:

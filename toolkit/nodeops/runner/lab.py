@@ -61,5 +61,12 @@ def lab(arguments: Sequence[str]) -> None:
     except OSError as error:
         advice = "Name another folder, as in `nodeops lab DIR`, and check that your home is writable."
         raise InputError(f"Cannot write {error.filename}: {error.strerror}", advice) from None
-    command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder.resolve()}", *arguments]
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "jupyterlab",
+        f"--ServerApp.root_dir={folder.resolve()}",
+        *arguments,
+    ]
     os.execve(sys.executable, command, {**os.environ, "JUPYTER_CONFIG_DIR": str(config)})

@@ -28,6 +28,7 @@ from nodeops.text import some, suggest
 
 GRACE_SECONDS = 300  # to finish the write under way, lift cordons and write the record
 STARTING_DEADLINE_SECONDS = 900  # any later, and a turndown could land in the working day
+RUN_SECONDS = 6 * 3600  # a stuck pod must not hold up every later run
 SCRATCH = "/tmp"
 SECRET_FILES = "/var/run/secrets/nodeops"
 USUAL_AUTOSCALER = ("kube-system", "cluster-autoscaler")
@@ -132,8 +133,16 @@ def render(runbook: str, given: Iterable[tuple[str, str]], wanted: Wanted, setti
         *rights.granting(least, wanted.namespace, name, labels),
         _workload(wanted, metadata, _pod(wanted, name, runbook, texts)),
     ]
-    unshared = msgspec.json.decode(msgspec.json.encode(objects))  # or YAML would write anchors
-    return yaml.safe_dump_all(unshared, sort_keys=False, default_flow_style=None, width=110).rstrip()
+    return yaml.dump_all(objects, Dumper=_ForKubectl, sort_keys=False, default_flow_style=None).rstrip()
+
+
+class _ForKubectl(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+# Go's YAML reads more words as booleans and numbers than Python's does, so these must be quoted too.
+_ForKubectl.add_implicit_resolver("!go", re.compile(r"[yYnN]$|[-+]?[.\d]"), None)
 
 
 def _check(wanted: Wanted, name: str) -> None:
@@ -181,7 +190,7 @@ def _workload(wanted: Wanted, metadata: Json, pod: Json) -> Json:
         "concurrencyPolicy": "Forbid",
         "startingDeadlineSeconds": STARTING_DEADLINE_SECONDS,
         "failedJobsHistoryLimit": 3,
-        "jobTemplate": {"spec": job},
+        "jobTemplate": {"spec": {"activeDeadlineSeconds": RUN_SECONDS, **job}},
     }
     return {"apiVersion": "batch/v1", "kind": "CronJob", "metadata": metadata, "spec": spec}
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from nodeops.errors import NodeopsError
+from nodeops.errors import Failed, NodeopsError
 from nodeops.runner import kernel, stopping
 from nodeops.runner.catalog import Notebook
 from nodeops.runner.parameters import checked
@@ -27,6 +27,8 @@ def run(notebook: Notebook, given: Iterable[tuple[str, str]], out: Path | None, 
             document = _execute(notebook, values, unsaved, record, stop, as_json)
         except NodeopsError as error:
             record.update(ending(error))
+        except OSError as error:
+            record.update(ending(Failed(f"Cannot run a kernel: {error}", "Check that TMPDIR is writable.")))
         if not record.fields["error"]:
             previewed = record.fields["outcome"] == "previewed"
             record.update({"outcome": "previewed" if previewed else "done", "exit_code": 0})
@@ -72,5 +74,5 @@ def _leave(record: RunRecord, document: Any) -> None:
             page = of_notebook(document, f"nodeops run {record.fields['runbook']}")
             (record.folder / REPORT).write_text(page, encoding="utf-8")
             say(f"Report: {record.folder / REPORT}")
-    except OSError as error:
-        say(f"Warning: the record in {record.folder} is incomplete: {error.strerror}")
+    except Exception as error:
+        say(f"Warning: the record in {record.folder} is incomplete: {error}")
