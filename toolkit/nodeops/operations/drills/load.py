@@ -13,14 +13,15 @@ from nodeops.kube.resources import NODES, PODS, Resource, Right
 from nodeops.membership.records import GroupView
 from nodeops.model import Record, Taint
 from nodeops.operations.look import Look
-from nodeops.operations.risks import HOSTNAME
+from nodeops.operations.risks import HOSTNAME, to_evict
 from nodeops.operations.state import persist
-from nodeops.operations.step import Review, Step, Work
+from nodeops.operations.step import Inconclusive, Review, Step, Work
 from nodeops.text import count
 
 NAME = "nodeops-drill"
 MARK = "nodeops/drill"
 SHARE = 0.6  # of a Node's free memory: two do not fit on one, and the autoscaler finds that Node needed
+APPEAR_SECONDS = 60.0
 JOBS = Resource("batch/v1", "jobs", Object)
 PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "priorityclasses", Object)
 
@@ -93,6 +94,11 @@ class Load(Step, frozen=True, kw_only=True):
                 "template": template,
             }
             _create(work, JOBS, f"{NAME}-{number}", {"kind": "Job", "spec": spec}, self.namespace)
+        for _ in kube.transport.clock.polls(APPEAR_SECONDS):
+            if len(to_evict(kube.list(PODS, self.namespace, MARK))) >= len(self.weights):
+                return
+        advice = f"A quota or an admission rule may forbid them: see the events in {self.namespace}."
+        raise Inconclusive("The load's pods were not created, so the autoscaler was not tested", advice)
 
     def _pod(self, weight: Weight, present: list[str]) -> Json:
         elsewhere = {"matchExpressions": [{"key": HOSTNAME, "operator": "NotIn", "values": present}]}
