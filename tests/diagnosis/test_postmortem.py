@@ -91,6 +91,22 @@ def test_blocked_nodes_each_get_their_own_advice_and_the_dumps_agree():
     assert sorted(causes(dumps)) == sorted(causes(report))
 
 
+def test_events_alone_name_the_group_that_was_filled():
+    report = postmortem(text=recorded("exoscale-max-size-json")["events.txt"].decode())
+    assert causes(report) == [("max-size", "a203d72f-bd95-43ca-a211-e2b81abb01b9")]
+
+
+def test_an_old_release_names_its_source_path_in_errors():
+    error = 'pods is forbidden: User "system:serviceaccount:a:b" cannot list pods at the cluster scope'
+    script = f"0 E k8s.io/autoscaler/cluster-autoscaler/utils/listers.go:190: Failed to list *v1.Pod: {error}"
+    assert causes(postmortem(text=klog(script))) == [("rbac-forbidden", "pods")]
+
+
+def test_the_manual_lists_every_kind():
+    manual = (DATA.parents[1] / "docs/findings.md").read_text()
+    assert [kind for kind in NEXT_STEPS if f"`{kind}`" not in manual] == []
+
+
 def test_a_backoff_is_a_symptom_and_alone_asks_for_its_cause():
     report = postmortem(text=klog(backoff(0, "pool")))
     assert (report.verdict, [(f.kind, f.role) for f in report.findings]) == (

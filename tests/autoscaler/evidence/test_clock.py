@@ -40,6 +40,15 @@ def test_a_wrapper_tells_the_year_and_the_zone():
     assert (report.last_seen, report.assumptions) == (utc(2021, 3, 7, 16, 55), ())
 
 
+def test_a_viewers_local_time_follows_the_zone_and_shifts_no_header():
+    viewed = '2025-07-01 14:00:00 {"log":"No unschedulable pods"}'
+    assert postmortem(text=viewed, zone="Europe/Zurich").first_seen == utc(2025, 7, 1, 12)
+    assert postmortem(text=viewed, zone="-03:00").first_seen == utc(2025, 7, 1, 17)
+    report = postmortem(text="2021-03-07 23:15:00 " + klog(IDLE))
+    assert report.first_seen == utc(2021, 3, 7, 22, 15)
+    assert "UTC" in report.assumptions[0]
+
+
 def test_a_period_limits_records_and_findings():
     text = klog(f"{INCIDENTS['gce-quota'].script}\n3600 I No unschedulable pods")
     late = postmortem(text=text, since="2025-03-07T23:00")

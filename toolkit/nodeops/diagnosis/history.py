@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 from functools import lru_cache
-from operator import attrgetter
-from typing import Any, TypeVar
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import polars as pl
@@ -17,7 +17,15 @@ from nodeops.model import Evidence, Finding, Role
 
 MOST_PROOFS = 6
 _SUFFIX = re.compile(r"(?:-[0-9a-z]{6,10}(?<=[0-9bcdfghjklmnpqrstvwxz]{6}))?-[0-9a-z]{5}$|-\d+$")
+_STEP = re.compile(r"\{(\S+) (\d{1,9})-(?:>|&gt;)(\d{1,9}) \(max: (\d{1,9})")
 T = TypeVar("T")
+
+
+class Step(NamedTuple):
+    group: str
+    before: int | None
+    size: int | None
+    most: int | None = None
 
 
 class Message(msgspec.Struct, gc=False):
@@ -45,6 +53,15 @@ class Message(msgspec.Struct, gc=False):
     @property
     def proof(self) -> Evidence:
         return Evidence(self.file, self.line, self.text)
+
+    @property
+    def steps(self) -> list[Step]:
+        """The groups that it speaks of, with their sizes. A plan may have several."""
+        if self.group:
+            return [Step(self.group, self.before, self.size)]
+        return [
+            Step(group, int(old), int(new), int(most)) for group, old, new, most in _STEP.findall(self.detail)
+        ]
 
 
 class History:
@@ -86,14 +103,16 @@ class History:
 
     def _name_groups(self) -> None:
         """Most errors do not name their group. The request just before them, or the backoff after, does."""
-        named = [m for m in self("requested", "scale-up-failed", "backoff") if m.group]
+        tellers = self("requested", "triggered", "scale-up-failed", "backoff")
+        named = [(m, step.group) for m in tellers for step in m.steps]
         for message in self("scale-up-failed", "error", "timed-out"):
             if message.group is None and (message.name != "error" or message.cause in ("quota", "stock-out")):
-                at = bisect_left(named, message.place, key=_place)
-                beside = named[max(at - 1, 0) : at + 1]
-                close = (other for other in beside if abs(apart(other, message)) <= 300)
-                nearest = min(close, key=lambda other: abs(apart(other, message)), default=None)
-                message.group = nearest.group if nearest else None
+                at = bisect_left(named, message.place, key=lambda pair: pair[0].place)
+                beside = [
+                    (abs(apart(other, message)), group) for other, group in named[max(at - 1, 0) : at + 1]
+                ]
+                distance, group = min(beside, key=itemgetter(0), default=(0, None))
+                message.group = group if distance <= 300 else None
 
 
 def _place(message: Message) -> int:

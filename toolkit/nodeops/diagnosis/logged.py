@@ -37,13 +37,13 @@ def logged_findings(
     options = Options(now or datetime.now(UTC), since)
     texts = {**logs, "status": status} if isinstance(status, str) else logs
     reading = read(sources([], {name: text.encode() for name, text in texts.items()}), options, options.now)
-    listed, stated = Facts(Part("events")), Facts(Part("status"))
+    listed, stated = Facts(Part("events"), options), Facts(Part("status"), options)
     for event in events:
         event_fact(listed, msgspec.to_builtins(event))
     if isinstance(status, Status):
         status_facts(stated, status)
     for facts in (listed, stated):
-        facts.close(options)
+        facts.close()
         reading.parts.append(facts.part)
     history = History(reading.messages()[0])
     return findings(history, *latencies(reading, history))

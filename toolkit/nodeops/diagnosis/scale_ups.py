@@ -1,12 +1,9 @@
 """Each scale-up once. One is told by a plan, a log line, several Events and their copies."""
 
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from nodeops.diagnosis.history import History, Message, apart, repeats
 
-_STEP = re.compile(r"\{(\S+) (\d{1,9})-(?:>|&gt;)(\d{1,9}) ")
 _RETOLD_S = 120  # the cloud's call lies between the first and the last telling
 _RESULTS = ("arrived", "timed-out", "scale-up-failed")
 
@@ -49,7 +46,7 @@ def scale_ups(history: History) -> list[ScaleUp]:
             if up and _answers(message, up):
                 up.results.append(message)
             continue
-        for group, before, size in _steps(message):
+        for group, before, size, _ in message.steps:
             up = by_size.get((group, size))
             if up is None or not _retells(message, up):
                 up = by_size[group, size] = ScaleUp(group, before, size)
@@ -58,13 +55,6 @@ def scale_ups(history: History) -> list[ScaleUp]:
             up.told.append(message)
             up.before = before if up.before is None else up.before
     return found
-
-
-def _steps(message: Message) -> Iterator[tuple[str, int | None, int | None]]:
-    if message.group:
-        yield message.group, message.before, message.size
-    for group, before, size in _STEP.findall(message.detail):
-        yield group, int(before), int(size)
 
 
 def _retells(message: Message, up: ScaleUp) -> bool:

@@ -16,6 +16,7 @@ TIME = pl.Datetime("us", "UTC")
 ISO = r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?"
 OFFSET = r"(?:Z| ?[+-][0-9]{2}:?[0-9]{2})"
 _GO_TIME = re.compile(r"20\d\d-\d\d-\d\d \d\d:\d\d:\d\d\S* [+-]\d{4} \w")
+_IN_UTC = "log times are in UTC (set `zone` if not)"
 _DAY = timedelta(days=1)
 
 
@@ -62,18 +63,25 @@ def _moment(value: datetime | str, now: datetime, zone: tzinfo) -> datetime:
         raise InputError(f"{value!r} is not a time", advice) from None
 
 
-def wrapper_times(text: pl.Expr, zone: tzinfo | None, near: datetime) -> pl.Expr:
+def has_zone(text: pl.Expr) -> pl.Expr:
+    return text.str.contains(f"{OFFSET}$|^[0-9.]+$")
+
+
+def wrapper_times(text: pl.Expr, zone: tzinfo | None) -> pl.Expr:
     """Parse ISO times, and epoch numbers in any unit from seconds to nanoseconds."""
     number = text.cast(pl.Float64, strict=False)
     epoch = number * 10.0 ** (15 - (number.log10() / 3).floor() * 3)
-    iso = text.str.replace_many(["/", ",", "Z", "T"], ["-", ".", "+0000", " "])
-    whole = pl.when(number.is_null()).then(iso)
-    assumed = near.astimezone(zone or UTC).strftime("%z")
-    zoned = whole + pl.when(whole.str.slice(19).str.contains("[+-]")).then(pl.lit("")).otherwise(
-        pl.lit(assumed)
-    )
-    parsed = zoned.str.to_datetime("%Y-%m-%d %H:%M:%S%.f%#z", time_unit="us", strict=False, cache=False)
-    time = pl.coalesce(epoch.round().cast(pl.Int64, strict=False).cast(TIME), parsed.cast(TIME))
+    iso = pl.when(number.is_null()).then(text)
+    plain = iso.str.replace_many(["/", ",", "Z", "T"], ["-", ".", "+0000", " "])
+    form = "%Y-%m-%d %H:%M:%S%.f"
+    zoned = pl.when(has_zone(iso)).then(plain).str.to_datetime(f"{form}%#z", time_unit="us", strict=False)
+    local = pl.when(~has_zone(iso)).then(plain).str.to_datetime(form, time_unit="us", strict=False)
+    if isinstance(zone, ZoneInfo):
+        local = local.dt.replace_time_zone(zone.key, ambiguous="earliest", non_existent="null")
+    elif zone:
+        local -= zone.utcoffset(None)
+    micros = (time.cast(pl.Int64, strict=False) for time in (epoch.round(), zoned, local))
+    time = pl.coalesce(micros).cast(TIME)
     return pl.when(time.dt.year().is_between(2000, 2200)).then(time)
 
 
@@ -87,8 +95,8 @@ class Clock:
         self._zone = options.zone or UTC
         self.assumptions: list[str] = []
 
-    def date(self, stamps: pl.Series, wrapped: tuple[str, datetime] | None, text: str) -> pl.Series:
-        """Date `mmdd hh:mm:ss.uuuuuu` stamps. `wrapped` is a stamp with its wrapper's time."""
+    def date(self, stamps: pl.Series, wrapped: tuple[str, datetime, bool] | None, text: str) -> pl.Series:
+        """Date klog stamps. `wrapped` is one of them, its wrapper's time, and whether that has a zone."""
         hour = stamps.str.slice(0, 7)
         hours = hour.drop_nulls().unique().sort().to_list()
         if not hours:
@@ -102,10 +110,14 @@ class Clock:
         start = hour.replace_strict(hours, pl.Series(starts, dtype=TIME).cast(pl.Int64), default=None)
         return (start + (seconds * 1e6).round().cast(pl.Int64)).cast(TIME)
 
-    def _follow(self, stamp: str, time: datetime) -> None:
+    def assume_utc(self) -> None:
+        if not self._options.zone and _IN_UTC not in self.assumptions:
+            self.assumptions.append(_IN_UTC)
+
+    def _follow(self, stamp: str, time: datetime, zoned: bool) -> None:
         """A wrapper's time gives the year, and its distance from the header gives the zone."""
         self._near = time
-        if (hour := _nearest(stamp[:7], time, UTC)) and not self._options.zone:
+        if (hour := _nearest(stamp[:7], time, UTC)) and zoned and not self._options.zone:
             ahead = hour + timedelta(minutes=int(stamp[8:10]), seconds=float(stamp[11:])) - time
             quarters = ahead / timedelta(minutes=15)
             if abs(quarters) < 57 and abs(quarters - round(quarters)) < 0.2:
@@ -117,8 +129,8 @@ class Clock:
         stated = go_time(found[0]) if found else None
         if stated and stated.tzinfo and not options.zone:
             self._zone = stated.tzinfo
-        elif not options.zone:
-            self.assumptions.append("log times are in UTC (set `zone` if not)")
+        else:
+            self.assume_utc()
         new_year = hours[0] < "03" and hours[-1] > "11"
         first = next(hour for hour in hours if hour > "07") if new_year else hours[0]
         if options.year:

@@ -138,8 +138,7 @@ class Search:
             event_fact(facts, value)
         elif kind in _DUMPED and "metadata" in value:
             facts.part.objects.append(value | {"kind": kind})
-            facts.part.tally("dump").add(1)
-            facts.part.ours = True
+            facts.count("dump")
         elif isinstance(value.get("data"), dict) and "status" in value["data"]:
             with suppress(InputError):
                 status_facts(facts, parse_status(value["data"]["status"]))
@@ -150,8 +149,8 @@ class Search:
             _result(facts, value)
         elif visibility.KEYS & value.keys():
             visibility.read_entry(facts, value)
-        else:
-            return False
+        else:  # any other Kubernetes object, a Secret say, is not searched
+            return bool(kind) and "metadata" in value and "items" not in value
         return True
 
     def _log_entry(self, value: dict[str, Any]) -> bool:
@@ -195,5 +194,5 @@ def _result(facts: Facts, result: dict[str, Any]) -> None:
     given = result.get("parameters") or {}
     shown = ", ".join(f"{key}={given[key]}" for key in ("group", "groups", "size", "nodes") if given.get(key))
     text = f"nodeops run {result['runbook']}{f' ({shown})' if shown else ''}: {result['outcome']}"
-    facts.part.tally("result").add(1, time)
+    facts.count("result", time)
     facts.add("runbook", text, time, facts.locate("outcome"), detail=str(result["outcome"]))

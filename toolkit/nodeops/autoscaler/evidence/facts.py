@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from nodeops.autoscaler.evidence.clock import Options
-from nodeops.autoscaler.evidence.frame import SCHEMA, Part, Tally, within
+from nodeops.autoscaler.evidence.frame import SCHEMA, Part, within
 from nodeops.autoscaler.evidence.matching import FIELDS, explained, named
 from nodeops.autoscaler.status import GroupStatus, Status, go_time, parse_status
 from nodeops.errors import InputError
@@ -31,11 +31,19 @@ _METRIC = re.compile(r"^cluster_autoscaler_(\S+) ([-+.\de]+)(?: \d+)?\s*$", re.M
 class Facts:
     """Collects one file's rows. A row without a name is named by the table, as a log line would be."""
 
-    def __init__(self, part: Part, text: str = "") -> None:
+    def __init__(self, part: Part, options: Options, text: str = "") -> None:
         self.part = part
+        self._options = options
         self._text = text
         self._rows: list[dict[str, Any]] = []
         self._at, self._line = 0, 1
+
+    def count(self, form: str, first: datetime | None = None, last: datetime | None = None) -> None:
+        """Count a record, within the period asked for or outside it."""
+        since, until, last = self._options.since, self._options.until, last or first
+        outside = (last and since and last < since) or (first and until and first > until)
+        (self.part.outside if outside else self.part.tally(form)).add(1, first, last)
+        self.part.ours = True
 
     def locate(self, words: str) -> int | None:
         """The line on which the file has these words, looking onward from the last that were found."""
@@ -50,9 +58,8 @@ class Facts:
     def add(self, name: str | None, text: str, time: datetime | None, line: int | None, **more: Any) -> None:
         row = {"name": name, "text": text, "time": time, "last": time, "line": line, "order": len(self._rows)}
         self._rows.append({"count": 1, "event": False, "file": self.part.file} | row | more)
-        self.part.ours |= name is not None
 
-    def close(self, options: Options) -> None:
+    def close(self) -> None:
         if not self._rows:
             return
         self._join_results()
@@ -60,12 +67,8 @@ class Facts:
         rows = rows.with_columns(message=pl.col("text").str.replace_all(r"\s+", " "))
         found = named(rows.select(pl.when(pl.col("name").is_null()).then("message")))
         rows = rows.with_columns(pl.coalesce(found[column], column) for column in ("name", *FIELDS))
-        rows = explained(rows).drop_nulls("name").filter(within(options, last="last"))
+        rows = explained(rows).drop_nulls("name").filter(within(self._options, last="last"))
         self.part.messages.append(rows.select(SCHEMA.names()))
-        if not any(tally.form != "log" and _touches(tally, options) for tally in self.part.streams.values()):
-            for key, tally in list(self.part.streams.items()):
-                self.part.outside.add(tally.records, tally.first, tally.last)
-                del self.part.streams[key]
 
     def _join_results(self) -> None:
         """A GKE result names only its decision, which may come later in a file that is newest first."""
@@ -75,11 +78,6 @@ class Facts:
                 row.update(group=decision.get("group"), node=decision.get("node"))
                 if row["name"] == "succeeded":
                     row["name"] = "arrived" if decision["name"] == "requested" else "removed"
-
-
-def _touches(tally: Tally, options: Options) -> bool:
-    before = tally.last and options.since and tally.last < options.since
-    return not (before or (tally.first and options.until and tally.first > options.until))
 
 
 def event_fact(facts: Facts, event: dict[str, Any]) -> None:
@@ -92,8 +90,7 @@ def event_fact(facts: Facts, event: dict[str, Any]) -> None:
     last = next(filter(None, map(go_time, lasts)), None)
     first = next(filter(None, map(go_time, firsts)), last)
     kind, name, space = about.get("kind"), about.get("name"), about.get("namespace")
-    facts.part.tally("events").add(1, first, last)
-    facts.part.ours = True
+    facts.count("events", first, last)
     line = facts.locate(message)
     writer = (event.get("source") or {}).get("component") or event.get("reportingComponent") or ""
     if writer and not re.search("autoscaler|scheduler", writer):
@@ -112,8 +109,7 @@ def event_fact(facts: Facts, event: dict[str, Any]) -> None:
 
 
 def status_facts(facts: Facts, status: Status) -> None:
-    facts.part.tally("status").add(1, status.time)
-    facts.part.ours = True
+    facts.count("status", status.time)
     if not status.running and not status.groups:
         facts.add("initializing", "status: Initializing", status.time, facts.locate("Initializing"))
         return
@@ -136,7 +132,7 @@ def status_facts(facts: Facts, status: Status) -> None:
         states = {
             "bounds": True,
             "full": group.target is not None and group.target == group.max,
-            "short": (group.target or 0) > (group.registered or 0) + (group.long_unregistered or 0),
+            "short": group.registered is not None and (group.target or 0) > group.registered,
             "backoff": group.scale_up == "Backoff",
             "group-unhealthy": group.health == "Unhealthy",
             "long-unregistered": bool(group.long_unregistered),
@@ -197,8 +193,7 @@ def metrics_facts(facts: Facts, text: str) -> bool:
         return False
     active = samples.get('last_activity{activity="main"}')
     time = datetime.fromtimestamp(active[0], UTC) if active and 1e9 < active[0] < 7e9 else None
-    facts.part.tally("metrics").add(1, time)
-    facts.part.ours = True
+    facts.count("metrics", time)
 
     def add(name: str, key: str, **more: Any) -> None:
         sample = samples[key][1]

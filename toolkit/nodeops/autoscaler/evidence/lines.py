@@ -12,7 +12,7 @@ from datetime import datetime
 
 import polars as pl
 
-from nodeops.autoscaler.evidence.clock import Clock, Options, wrapper_times
+from nodeops.autoscaler.evidence.clock import Clock, Options, has_zone, wrapper_times
 from nodeops.autoscaler.evidence.frame import SCHEMA, Part, collapsed, thinned, within
 from nodeops.autoscaler.evidence.matching import FIELDS, explained, named, with_objects
 from nodeops.autoscaler.evidence.scrub import in_dump, scrubbed
@@ -118,8 +118,8 @@ def _read_chunk(file: str, chunk: str, first_line: int, clock: Clock, options: O
         took=pl.when(_name == "loop-took").then("detail"),
     )
     lines = lines.drop("message").join(brief, on="id", maintain_order="left")
-    lines = _sorted_out(_dated(lines, chunk, clock, options), part)
     part.ours = bool((~known["name"].is_in(GENERIC)).any() or _OURS.search(chunk, 0, 1 << 20))
+    lines = _sorted_out(_dated(lines, chunk, clock, options), part)
     if options.since or options.until:
         outside = lines.filter(~within(options), "record")
         part.outside.add(outside.height, *outside.select(_time.min(), last=_time.max()).row(0))
@@ -177,17 +177,21 @@ def _dated(lines: pl.DataFrame, chunk: str, clock: Clock, options: Options) -> p
     stamp, wrapper_time = pl.col("stamp"), pl.col("wrapper_time")
     wanted = stamp.is_null() | (wrapper_time.is_not_null().cum_sum() == 1)
     given = lines.select("line", "stamp", "wrapper_time").filter(wanted, wrapper_time.is_not_null())
-    given = given.select("line", "stamp", given=wrapper_times(wrapper_time, options.zone, options.now))
-    pairs = given.drop_nulls().select("stamp", "given").head(1).rows()
+    given = given.select(
+        "line", "stamp", given=wrapper_times(wrapper_time, options.zone), zoned=has_zone(wrapper_time)
+    )
+    if not given["zoned"].all():
+        clock.assume_utc()
+    pairs = given.drop_nulls().drop("line").head(1).rows()
     lines = lines.with_columns(time=clock.date(lines["stamp"], pairs[0] if pairs else None, chunk))
     if given.height:
-        lines = lines.join(given.drop("stamp"), on="line", how="left", maintain_order="left")
+        lines = lines.join(given.select("line", "given"), on="line", how="left", maintain_order="left")
         lines = lines.with_columns(time=pl.coalesce(_time, "given"))
     steps = lines["time"].drop_nulls().cast(pl.Int64).diff().sign()
     newest_first = steps.sum() < 0
     lines = lines.with_columns(order=pl.col("line").cast(pl.Int64) * (-1 if newest_first else 1))
     # A record's continuation lines are reversed with the rest. A date on a line of its own stays above.
-    backwards = newest_first and lines["stamp"].count()
+    backwards = newest_first and not lines.select((_time.is_not_null() & (pl.col("text") == "")).any()).item()
     filled = _time.backward_fill().forward_fill() if backwards else _time.forward_fill().backward_fill()
     lines = lines.with_columns(pl.when(_event_row).then(_time).otherwise(filled))
     return lines.reverse() if newest_first else lines
@@ -202,6 +206,7 @@ def _sorted_out(lines: pl.DataFrame, part: Part) -> pl.DataFrame:
     crash = _name.is_in(["panic", "frame", "error"])
     native = wrapper.str.contains(r'\.go(?::[0-9]+)?"') & (text != "")
     record = pl.col("headed") | native | pl.col("event") | (_name.is_not_null() & ~crash)
+    record |= (_name == "error") & ~record.any() & part.ours  # an error that was quoted on its own
     # JSON logs have no severity: an error is a record without a verbosity.
     error = wrapper.str.contains('"caller":') & ~wrapper.str.contains('"v":')
     error |= wrapper.str.contains('"severity": ?"(?:ERR|FATAL)') & native

@@ -23,6 +23,7 @@ _PIECES = {
     "{}": "[^ ]+?",
     "{detail}": "(?P<detail>.*)",
     "{release}": r"v?(?P<detail>[0-9]+\.[0-9]+[-0-9A-Za-z.]*)",
+    "{call}": r"(?P<detail>[^ (]+\(.*)",
     "'": "(?:'|\u2019|''|&#39;)",
     " = ": " += ",
     **{f"{{{name}}}": f'"?(?P<{name}>{_NAME})"?' for name in NAMES},

@@ -92,14 +92,14 @@ def _read_text(part: Part, text: Text, options: Options, dated: datetime | None)
     if documents.is_document(head):
         head = documents.whole(head, text.pieces)
         parsed = documents.parse(head) or _salvaged(part, head)
-    facts = Facts(part, head)
+    facts = Facts(part, options, head)
     if parsed:
         search = documents.Search(facts)
         search.visit(parsed)
         head = search.log()
     elif len(head) <= _PASTED:
         head = "" if _is_scrape(head) and metrics_facts(facts, head) else without_statuses(facts, head)
-    facts.close(options)
+    facts.close()
     pieces = (head[at : at + PIECE] for at in range(0, len(head), PIECE))
     read_lines(part, chain(pieces, text.pieces), options, dated)
 

@@ -2,8 +2,8 @@
 
 A row is found anywhere in a message, in any letter case, and the first row that fits wins. In a row,
 `{group}`, `{node}` and `{pod}` capture a name, `{size}`, `{before}` and `{limit}` a number, and `{detail}`
-any text. `{}` skips a word and `…` any text. Rows never name a source file, since those move between
-releases.
+any text (`{release}` and `{call}` are stricter forms of it). `{}` skips a word and `…` any text, and `^` is
+the start. Rows never name a source file, since those move between releases.
 """
 
 MESSAGES: dict[str, tuple[str, ...]] = {
@@ -16,7 +16,7 @@ MESSAGES: dict[str, tuple[str, ...]] = {
     "lease-lost": ("failed to renew lease", "lost master", "leaderelection lost", "leader election lost"),
     "lease-error": ("error retrieving resource lock", "Failed to update lock", "error retrieving lease lock"),
     "panic": ("Observed a panic{detail}", "^panic: {detail}", "^fatal error: {detail}"),
-    "frame": ("^k8s.io/autoscaler/{detail}", "^sigs.k8s.io/cluster-autoscaler/{detail}"),
+    "frame": ("^k8s.io/autoscaler/{call}", "^sigs.k8s.io/cluster-autoscaler/{call}"),
     "start-failed": (
         "Failed to create autoscaler: {detail}",
         "Failed to get nodes from apiserver: {detail}",
@@ -328,7 +328,8 @@ FAILURES = (
 ACTIONS = ("version", "plan", "requested", "accepted", "arrived", "timed-out", "removing", "removed")
 ACTIONS += ("scale-up-failed",)
 # Any Go controller or scheduler may say these, so they do not show that a file is about the autoscaler.
-GENERIC = ("error", "leading", "standby", "lease-lost", "lease-error", "panic", "version-skew", "scheduled")
+GENERIC = ("error", "leading", "standby", "lease-lost", "lease-error", "panic", "version-skew")
+GENERIC += ("scheduled", "unscheduled")
 # Most of a busy log is these, each time with other figures. Such a line is matched by these words alone.
 CHATTER = ("of allocatable", "utilization too big", "- cpu utilization", "- memory utilization")
 CHATTER += (" is unneeded since", " was unneeded for", "Scale down status:")

@@ -15,8 +15,7 @@ def read_entry(facts: Facts, payload: dict[str, Any]) -> None:
     )
     seconds = body.get("decideTime") or body.get("measureTime")
     time = datetime.fromtimestamp(int(seconds), UTC) if seconds else None
-    facts.part.tally("visibility").add(1, time)
-    facts.part.ours = True
+    facts.count("visibility", time)
     if "autoscaledNodesCount" in body and body["autoscaledNodesCount"] == body.get("autoscaledNodesTarget"):
         text = f"autoscaledNodesCount={body['autoscaledNodesCount']}, as targeted"
         facts.add("healthy", text, time, facts.locate("autoscaledNodesCount"))

@@ -21,7 +21,9 @@ _STRING = r'"(?:[^"\\]|\\.)*'
 _MESSAGE_KEY = f'"(?:{"|".join(MESSAGE_KEYS)})" ?: ?'
 _TIME_KEY = rf'"(?:{"|".join(TIME_KEYS)})" ?: ?"?(?:{ISO}{OFFSET}?|[0-9]{{10,19}}(?:\.[0-9]+)?)'
 _POD_NAME = "[-a-z0-9]*autoscaler[-a-z0-9]*"
-_POD = rf'\[pod/[^/\]]+|"?\b(?:{"|".join(POD_KEYS)})"? ?[:=] ?"[^"]+|{_POD_NAME}-[a-z0-9]{{5}} '
+_POD_KEY = f'"(?:{"|".join(POD_KEYS)})" ?: ?"[^"]+'
+_POD = rf'\[pod/[^/\]]+|pod="[^"]+|{_POD_NAME}-[a-z0-9]{{5}} '
+_IN_MESSAGE = r"\.go:[0-9]+\] |(?:Normal|Warning)\]? |^[^{]*: "
 _CRI = rf"{ISO}{OFFSET} std(?:out|err) "
 _TAGS = (
     r"[ \t│┃|>`]",  # frames and quotes
@@ -62,7 +64,7 @@ def unwrap(chunk: str, first_line: int) -> pl.DataFrame:
         lines = lines.filter("klog").merge_sorted(wrapped.select(lines.columns), "line")
     text, klog = lines["text"], pl.when("klog")
     text = text.str.head(MOST_LINE) if (text.str.len_bytes() > MOST_LINE).any() else text
-    caller = pl.when(~pl.col("klog")).then(_text).str.contains(r"^[^\]]*\.go:[0-9]+\] ")
+    caller = pl.when(~pl.col("klog")).then(_text).str.contains(r"\.go:[0-9]+\] ")
     lines = lines.with_columns(text, headed=pl.col("klog") | caller)
     after_caller = _text.str.slice(_text.str.find("] ", literal=True) + 2)
     return lines.with_columns(
@@ -95,26 +97,33 @@ def _joined(lines: pl.DataFrame) -> pl.DataFrame:
 
 def _inside_json(lines: pl.DataFrame) -> pl.DataFrame:
     """Step into message keys. JSON that a message quotes, such as a cloud's error, is left alone."""
+    key, outer = pl.col("key"), pl.when("json").then(_text)
     for _ in range(3):
-        key = _text.str.find(f'{_MESSAGE_KEY}"')
-        before = _text.str.head(key)
-        lines = lines.with_columns(
-            json=~before.str.contains(r"\.go:[0-9]+\] |\b(?:Normal|Warning)\]? |^[^{]*: ")
-        )
-        if not lines["json"].any():
+        lines = lines.with_columns(key=_text.str.find(f'{_MESSAGE_KEY}"'))
+        if not lines["key"].count():
             break
-        outer = pl.when("json").then(_text)
-        time = _value(outer.str.extract(_TIME_KEY, 0))
-        time = pl.coalesce(time, pl.when("json").then(before).str.extract(f"^[^{{]*?({ISO}{OFFSET}?)"))
-        error = outer.str.extract(f'"err":{_STRING}', 0).str.slice(7)
-        inner = _value(outer.str.extract(_MESSAGE_KEY + _STRING, 0)) + (": " + error).fill_null("")
+        before, pair = _text.str.head(key), outer.str.slice(key)
+        lines = lines.with_columns(json=~before.str.contains(_IN_MESSAGE)).with_columns(
+            pair=pair,
+            escaped=pair.str.contains("\\", literal=True),
+            time=_value(outer.str.extract(_TIME_KEY, 0)),
+        )
+        plain = pl.col("pair").str.splitn('"', 5).struct[3]
+        quoted = _value(pl.when("escaped").then("pair").str.extract(f"^{_MESSAGE_KEY}{_STRING}", 0))
+        error = (": " + outer.str.extract(f'"err":{_STRING}', 0).str.slice(7)).fill_null("")
+        beside = pl.when(pl.col("json") & pl.col("time").is_null()).then(before)
         lines = lines.with_columns(
-            text=pl.coalesce(inner.str.replace_many(list(_ESCAPES), list(_ESCAPES.values())), _text),
+            text=pl.coalesce(_unescaped(quoted + error), plain + error, _text),
             wrapper=pl.coalesce(outer, "wrapper"),
-            wrapper_time=pl.coalesce(time, "wrapper_time"),
-            stream=pl.coalesce("stream", outer.str.extract(_POD, 0)),
+            wrapper_time=pl.coalesce("time", beside.str.extract(f"^[^{{]*?({ISO}{OFFSET}?)"), "wrapper_time"),
+            stream=pl.coalesce("stream", outer.str.extract(_POD_KEY, 0)),
         )
     return lines
+
+
+def _unescaped(text: pl.Expr) -> pl.Expr:
+    """Unlike a JSON parser, this also reads a string that was cut."""
+    return text.str.replace_many(list(_ESCAPES), list(_ESCAPES.values()))
 
 
 def _value(pair: pl.Expr) -> pl.Expr:

@@ -90,9 +90,11 @@ def stuck_targets(history: History) -> Iterator[Finding]:
 
 def short_groups(history: History) -> Iterator[Finding]:
     """The status reads Healthy while most of a group's nodes are missing or not ready."""
+    failures = history("decreased", "size-fix-failed", "backoff", "timed-out", "long-unregistered")
+    explained = {message.group for message in failures}
     for group, seen in grouped(history("short"), lambda message: message.group).items():
         last = seen[-1]
-        if not any(message.group == group for message in history("decreased", "size-fix-failed", "backoff")):
+        if group not in explained:
             coming = "NoActivity" not in last.text
             summary = (
                 f"{group} has a target of {last.size} but {count(last.before or 0, 'registered node')}, and "
@@ -109,15 +111,15 @@ def below_minimum(history: History) -> Iterator[Finding]:
     def short(message: Message) -> bool:
         return message.size is not None and message.limit is not None and message.size < message.limit
 
+    attempts = history("requested", "backoff", "scale-up-failed")
+    by_group = grouped(attempts, lambda message: message.group)
     for group, told in grouped(history("bounds", "at-min"), lambda m: m.group).items():
         seen = [message for message in told if short(message)]
         if not seen or (group and not short(latest(told))):
             continue
         last = latest(seen)
-        tried = history("requested", "backoff", "scale-up-failed")
-        if not any(
-            group in (None, m.group) and (m.name != "requested" or ends_after(m, last)) for m in tried
-        ):
+        tried = by_group.get(group, []) if group else attempts
+        if not any(message.name != "requested" or ends_after(message, last) for message in tried):
             summary = (
                 f"{group or f'The group of {last.node}'} has {count(last.size or 0, 'node')} and a minimum "
                 f"of {last.limit}. The autoscaler does not raise a group to its minimum unless told to."

@@ -102,6 +102,9 @@ def _full_groups(history: History, refusals: list[Message], hopeless: set[str]) 
     if history("placeholder") and not skips:
         return  # the group at its maximum is Hetzner's placeholder
     groups = grouped(skips or (history("full") if events else []), lambda message: message.group)
+    if events and not groups:  # an Event does not name the group, but the last scale-up may have filled it
+        steps = ((step, message) for message in history("triggered", "plan") for step in message.steps)
+        groups = {step.group: [message] for step, message in steps if step.size == step.most}
     for group, seen in (groups or ({None: []} if events else {})).items():
         last = latest(seen or events)
         pending = [

@@ -79,10 +79,9 @@ def aborted_loops(history: History) -> Iterator[Finding]:
 
 def blames_a_node(message: Message) -> bool:
     network = re.search(r"timeout|deadline|connection re|no such host|EOF", message.detail)
-    about = (
-        r"(?i)provider.?id|\bid\b|\b(?!http)\w+://|[0-9a-f]{8}-[0-9a-f]{4}|\bi-[0-9a-f]{8}|for node|from node"
-    )
-    return not network and bool(re.search(rf"{about}|(instance|server|machine) (?!type)", message.detail))
+    about = r"(?i)provider.?id|\bid\b|\b(?!http)\w+://|[0-9a-f]{8}-[0-9a-f]{4}|\bi-[0-9a-f]{8}"
+    about += r"|(for|from) node (?!group)|(instance|server|machine) (?!type)"
+    return not network and bool(re.search(about, message.detail))
 
 
 def unhealthy_cluster(history: History) -> Iterator[Finding]:
