@@ -144,6 +144,10 @@ def test_growing_again_after_a_scale_down_is_no_fight():
     assert causes(postmortem(text=klog("\n".join(rounds)))) == []
 
 
+def test_overlapping_exports_are_no_fight():
+    assert causes(postmortem(text=klog(asked(0, "md", 2, 3)) * 3)) == []
+
+
 def test_a_refused_eviction_is_not_the_clouds_rate_limit():
     error = "Too Many Requests: Cannot evict pod as it would violate the pod's disruption budget. (HTTP 429)"
     script = f'0 E Scale-down: couldn\'t delete node "n1" with drain, failed to evict pod a/b: {error}'

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 from functools import lru_cache
 from operator import attrgetter, itemgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 import polars as pl
@@ -18,6 +18,7 @@ from nodeops.model import Evidence, Finding, Role
 MOST_PROOFS = 6
 _SUFFIX = re.compile(r"(?:-[0-9a-z]{6,10}(?<=[0-9bcdfghjklmnpqrstvwxz]{6}))?-[0-9a-z]{5}$|-\d+$")
 _STEP = re.compile(r"\{(\S+) (\d{1,9})-(?:>|&gt;)(\d{1,9}) \(max: (\d{1,9})")
+_place = attrgetter("place")
 T = TypeVar("T")
 
 
@@ -70,6 +71,7 @@ class History:
         self.messages = [Message(*row) for row in rows.select(Message.__struct_fields__).iter_rows()]
         self._named = grouped(self.messages, attrgetter("name"))
         self._lists: dict[tuple[str, ...], list[Message]] = {}
+        self._derived: dict[object, Any] = {}
         self._name_groups()
 
     def __call__(self, *names: str) -> list[Message]:
@@ -79,6 +81,12 @@ class History:
             self._lists[names] = sorted(found, key=_place)
         return self._lists[names]
 
+    def once(self, derive: "Callable[[History], T]") -> T:
+        """What the function makes of this history, worked out only once for all the rules that ask."""
+        if derive not in self._derived:
+            self._derived[derive] = derive(self)
+        return cast(T, self._derived[derive])
+
     def caused_by(self, *causes: str) -> list[Message]:
         return [message for message in self.messages if message.cause in causes]
 
@@ -87,8 +95,14 @@ class History:
         found = self(*names)
         start = bisect_right(found, first.place, key=_place)
         end = bisect_left(found, second.place, key=_place) if second else len(found)
-        earlier = found[max(start - 20, 0) : start]
+        earlier = self.before(first, 20, *names)
         return [m for m in earlier if m.last and first.time and m.last > first.time] + found[start:end]
+
+    def before(self, message: Message, most: int, *names: str) -> list[Message]:
+        """The last few messages of these names before this one."""
+        found = self(*names)
+        end = bisect_left(found, message.place, key=_place)
+        return found[max(end - most, 0) : end]
 
     def around(self, message: Message, seconds: float, *names: str) -> list[Message]:
         """Messages of these names within so many seconds of this one. Without times, all of them."""
@@ -113,10 +127,6 @@ class History:
                 ]
                 distance, group = min(beside, key=itemgetter(0), default=(0, None))
                 message.group = group if distance <= 300 else None
-
-
-def _place(message: Message) -> int:
-    return message.place
 
 
 def apart(first: Message, second: Message) -> float:

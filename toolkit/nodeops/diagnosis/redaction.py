@@ -102,7 +102,7 @@ def _names(
         yield "namespace", str(meta.get("namespace", ""))
         yield {"Pod": "pod", "Node": "node"}.get(item["kind"], "name"), str(meta.get("name", ""))
     yield from (("pod", stream.name) for stream in report.streams)
-    yield from (("group", up.group) for up in scale_ups(history))
+    yield from (("group", up.group) for up in history.once(scale_ups))
     for message in history.messages:
         for pod in (message.pod or "", *",".join(_LISTED_PODS.findall(message.text)).split(",")):
             space, _, name = pod.rpartition("/")

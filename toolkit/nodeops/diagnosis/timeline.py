@@ -112,7 +112,7 @@ def _pending(history: History) -> Iterator[Fact]:
 
 
 def _scale_ups(history: History) -> Iterator[Fact]:
-    ups = scale_ups(history)
+    ups = history.once(scale_ups)
     for up in ups:
         outcome, result = _outcome(up)
         again = f" ({times(up.count)})" if up.count > 1 else ""

@@ -19,6 +19,9 @@ from nodeops.autoscaler.evidence.wrappers import HEADER
 from nodeops.errors import InputError
 from nodeops.model import Gap
 
+# Exports that overlap hold some lines twice, to the microsecond.
+_REPEATED = pl.col("level").is_not_null() & pl.col("time").is_not_null()
+_REPEATED &= ~pl.struct("file", "time", "text").is_first_distinct()
 _PASTED = 2 << 20  # a text up to this size may be a mix of several things, or a scrape
 
 
@@ -30,7 +33,7 @@ class Reading:
     def messages(self) -> tuple[pl.DataFrame, set[str]]:
         """The one frame of matched messages, oldest first, and the names of those that were thinned."""
         frames = [pl.DataFrame(schema=SCHEMA), *(frame for part in self.parts for frame in part.messages)]
-        messages, lost = thinned(pl.concat(frames))
+        messages, lost = thinned(pl.concat(frames).filter(~_REPEATED))
         return safe(messages), set(lost).union(*(part.thinned for part in self.parts))
 
 

@@ -37,6 +37,7 @@ MESSAGES: dict[str, tuple[str, ...]] = {
     "working": (
         "Function {} took",
         "Filtering out schedulables",
+        "marked as unschedulable can be scheduled",
         "Calculating unneeded nodes",
         "Scale down status:",
         "Starting scale down",
@@ -332,7 +333,12 @@ GENERIC = ("error", "leading", "standby", "lease-lost", "lease-error", "panic", 
 GENERIC += ("scheduled", "unscheduled")
 # Most of a busy log is these, each time with other figures. Such a line is matched by these words alone.
 CHATTER = ("of allocatable", "utilization too big", "- cpu utilization", "- memory utilization")
-CHATTER += (" is unneeded since", " was unneeded for", "Scale down status:")
+CHATTER += (
+    " is unneeded since",
+    " was unneeded for",
+    "Scale down status:",
+    "marked as unschedulable can be scheduled",
+)
 # Only the main loop says these, so the last of them dates a loop's end.
 IN_LOOP = ("idle", "working", "pending", "no-expansion", "requested", "total-at-max", "ungrouped")
 # The least --v that prints each.

@@ -29,7 +29,7 @@ def cluster_cap(history: History) -> Iterator[Finding]:
 
 def _by_group(history: History) -> dict[str, list[ScaleUp]]:
     found = defaultdict(list)
-    for up in scale_ups(history):
+    for up in history.once(scale_ups):
         found[up.group].append(up)
     return found
 
@@ -103,10 +103,10 @@ def flapping(history: History) -> Iterator[Finding]:
 
 def _round(history: History, up: ScaleUp) -> list[Message] | None:
     """The removal and the pending pod that led to this scale-up, if a removal did."""
-    removals = [m for m in history.around(up.first, 300, "removing") if m.place < up.first.place]
-    for removal in reversed(removals[-20:]):
-        moved = {workload(pod) for pod in re.split(r"[, ]+", removal.detail) if pod}
-        if history.between(removal, up.first, "version") or (not moved and apart(removal, up.first) > 90):
+    removals = [m for m in history.before(up.first, 20, "removing") if 0 <= apart(m, up.first) <= 300]
+    for removal in reversed(removals):
+        moved = {workload(pod) for pod in removal.detail.replace(",", " ").split()}
+        if (not moved and apart(removal, up.first) > 90) or history.between(removal, up.first, "version"):
             continue
         waiting = history.between(removal, up.first, "pending") + [m for m in up.told if m.pod]
         if pod := next((m for m in waiting if not moved or workload(m.pod) in moved), None):
