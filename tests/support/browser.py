@@ -8,12 +8,15 @@ import secrets
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
 from nodeops.sandbox.engine import wait_for
 
+NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 PATIENCE_MS = 180_000
+MARKUP = '<img src=x onerror="window.injected=1"><a href="injected">a</a></script> $x^2$'
 OUTSIDE = re.compile(r"^(https?|wss?)://(?!127\.0\.0\.1[:/])")
 FLAGS = [
     "--disable-gpu",
@@ -27,7 +30,6 @@ FLAGS = [
 LAB_SETTINGS = {
     # Off by default. With it on, the tests see the most that a saved notebook can hold.
     "@jupyter-widgets/jupyterlab-manager/plugin": {"saveState": True},
-    "@jupyterlab/notebook-extension/tracker": {"kernelShutdown": True},
 }
 
 expect.set_options(timeout=PATIENCE_MS)
@@ -78,6 +80,7 @@ class Lab:
 
     def open(self, name):
         """Open a notebook, and run all of it."""
+        shutil.copy(NOTEBOOKS / f"{name}.ipynb", self.folder)  # without what an earlier test saved in it
         self.command("docmanager:open", path=f"{name}.ipynb")
         self.page.wait_for_function(
             "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'"
@@ -88,20 +91,27 @@ class Lab:
         self.command("notebook:run-all-cells")
         expect(self.notebook.locator(".nodeops-panel form").first).to_be_visible()
 
+    def evaluate(self, code, cell=None, typing=False):
+        """Run code in the notebook's kernel, as if from the cell with this ID."""
+        script = """async ([code, cellId, allow_stdin]) => {
+            const { kernel } = jupyterapp.shell.currentWidget.sessionContext.session;
+            return (await kernel.requestExecute({ code, allow_stdin }, true, { cellId }).done).content;
+        }"""
+        reply = self.page.evaluate(script, [code, cell, typing])
+        assert reply["status"] == "ok", reply
+
     def save(self):
         """Returns the file's text."""
-        path = self.page.evaluate(
-            "async () => { const { context } = jupyterapp.shell.currentWidget; await context.save(); return context.path }"
-        )
+        self.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+        path = self.page.evaluate("jupyterapp.shell.currentWidget.context.path")
         return (self.folder / path).read_text(encoding="utf-8")
 
     def close(self):
         self.page.evaluate(
             """async () => {
-                for (const panel of [...jupyterapp.shell.widgets("main")].filter((one) => one.sessionContext)) {
-                    await panel.sessionContext.shutdown();
-                    panel.dispose();
-                }
+                const notebook = jupyterapp.shell.currentWidget;
+                await notebook.sessionContext.shutdown();
+                notebook.dispose();
             }"""
         )
 

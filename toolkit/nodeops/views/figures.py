@@ -22,6 +22,7 @@ FONT = 'Inter, -apple-system, "Segoe UI", Roboto, Helvetica, Arial, sans-serif'
 CONFIG = {
     "showSendToCloud": False,  # or each figure offers to upload itself
     "displaylogo": False,
+    "showTips": False,
     "responsive": True,
     "typesetMath": False,
     "modeBarButtons": [["zoom2d", "pan2d", "resetScale2d", "toImage"]],

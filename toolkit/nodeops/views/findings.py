@@ -7,12 +7,11 @@ from markupsafe import Markup
 from nodeops.model import Evidence, Finding
 from nodeops.text import count
 from nodeops.views.markup import join, tag
-from nodeops.views.parts import View, badge, heading, muted, utc
+from nodeops.views.parts import View, badge, heading, muted, sentence, utc
 from nodeops.views.tables import searchable
 from nodeops.views.theme import tone_of
 
 CARDS = 12  # the rest go in a table
-OPEN = 3  # cards whose proof shows without a click
 _WHOSE = {"autoscaler": "the autoscaler's word", "cloud": "the cloud's word", "inferred": "our inference"}
 
 
@@ -21,9 +20,9 @@ def one(finding: Finding) -> View:
 
 
 def ranked(findings: Sequence[Finding]) -> Markup:
-    cards = [_card(finding, number < OPEN) for number, finding in enumerate(findings[:CARDS])]
+    cards = [_card(finding, number == 0) for number, finding in enumerate(findings[:CARDS])]
     rest = [
-        (f.role, f.kind, f.subject, join(f.summary, _proof(f.evidence, False)), f.next_step)
+        (f.role, f.kind, f.subject, join(f.summary, _proof(f.evidence, False)), sentence(f.next_step))
         for f in findings[CARDS:]
     ]
     more = (
@@ -57,14 +56,10 @@ def _card(finding: Finding, opened: bool) -> Markup:
     return tag(
         f"article.finding.{tone_of(finding.role).name}",
         tag("div.tools", head),
-        tag("p", finding.summary),
-        tag("p", tag("strong", "Next: "), _with_code(finding.next_step)) if finding.next_step else None,
+        tag("p", sentence(finding.summary)),
+        tag("p", tag("strong", "Next: "), sentence(finding.next_step)) if finding.next_step else None,
         _proof(finding.evidence, opened),
     )
-
-
-def _with_code(text: str) -> Markup:
-    return join(tag("code", part) if number % 2 else part for number, part in enumerate(text.split("`")))
 
 
 def _proof(evidence: Sequence[Evidence], opened: bool) -> Markup | None:

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from nodeops.membership.bounds import Options, total
 from nodeops.membership.records import GroupView, Member, Membership
-from nodeops.text import count
+from nodeops.text import count, scrub
 from nodeops.views import nodes
 from nodeops.views.markup import Child, join, tag
 from nodeops.views.parts import View, as_of, badge, heading, missing, muted, stat, stats, title
@@ -120,7 +120,7 @@ def _remarks(view: GroupView) -> Iterable[Child]:
                 state = "failed" if word in ("Unhealthy", "Backoff") else "running"
                 yield badge(state, f"{what}: {word}{f' ({status.error})' if status.error else ''}")
     if group.problem:
-        yield badge("failed", group.problem)
+        yield badge("failed", scrub(group.problem))
     asides = [
         _SOURCES.get(view.source),
         "stale" if view.error and view.source == "cloud" else None,

@@ -12,7 +12,7 @@ from nodeops.kube.objects import TYPE_LABEL, Node, Pod
 from nodeops.kube.quantities import amounts, requests
 from nodeops.membership.records import Member, Membership
 from nodeops.model import State
-from nodeops.text import count, span
+from nodeops.text import count, scrub
 from nodeops.views import figures
 from nodeops.views.markup import Child, join, tag
 from nodeops.views.parts import View, badge, empty, facts, heading, muted, title
@@ -52,8 +52,8 @@ def explorer(membership: Membership, loads: Loads | None = None) -> Markup:
         tag("label.chip", tag("input", type="checkbox", value=state), badge(state), muted(number))
         for state, number in states.items()
     ]
-    header = ["node", "state", "group", "zone", "version", "created (UTC)", "instance"]
-    header += ["CPU requested", "memory requested"] if loads is not None else []
+    requested = ("CPU", "memory") if loads is not None else ()
+    header = ("node", "state", "group", *requested, "zone", "version", "created (UTC)", "instance")
     marks = [{"data_pick": member.name, "data_state": member.state} for member in members]
     return finder(
         heading("Nodes"),
@@ -81,12 +81,12 @@ def _row(member: Member, loads: Loads | None) -> list[object]:
     node, instance = member.node, member.instance
     name = node.name if node else muted((instance and instance.name) or "no Node")
     version = (node and node.status.node_info.kubelet_version) or None
-    row: list[object] = [name, member.state, _group_name(member), member.zone, version, _created(member)]
-    row.append(tag("span.id", instance.id) if instance else None)
+    requested: list[Amount | None] = []
     if loads is not None:
         shares = loads.get(member.name)
-        row += [Amount(f"{share:.0%}", share) for share in shares] if shares else [None, None]
-    return row
+        requested = [Amount(f"{share:.0%}", share) for share in shares] if shares else [None, None]
+    origin = member.zone, version, _created(member), tag("span.id", instance.id) if instance else None
+    return [name, member.state, _group_name(member), *requested, *origin]
 
 
 def _map(membership: Membership, members: Sequence[Member], loads: Loads | None) -> Markup:
@@ -151,35 +151,29 @@ def ages(membership: Membership) -> View:
     return [heading("Nodes by age"), figures.figure(bars, 170, bargap=0.3, **axes)] if bars else []
 
 
-def close_up(member: Member, pods: Sequence[Pod] | None) -> Markup:
-    """`pods` is None where they could not be read."""
-    node, instance, created = member.node, member.instance, _created(member)
-    labels = node.metadata.labels if node else {}
-    taints = [
-        f"{t.key}{f'={t.value}' if t.value else ''}:{t.effect}" for t in (node.spec.taints if node else ())
-    ]
-    age = (
-        span((member.as_of - created).total_seconds())
-        if created and member.as_of and member.as_of > created
-        else None
-    )
+def close_up(member: Member, pods: Sequence[Pod] | None, answer: Child) -> Markup:
+    """One node, with the `answer` of why. `pods` is None where they could not be read."""
+    node, instance = member.node or Node(), member.instance
+    labels = node.metadata.labels
+    taints = [f"{t.key}{f'={t.value}' if t.value else ''}:{t.effect}" for t in node.spec.taints]
     about: list[tuple[str, Child]] = [
-        ("Instance", f"{instance.id} ({instance.state})" if instance else None),
         ("Problem", (instance.problem if instance else None) or member.error),
-        ("Machine", " · ".join(filter(None, (labels.get(TYPE_LABEL), member.zone, age and f"{age} old")))),
         ("Taints", _names(taints)),
         ("Labels", _names([f"{key}={value}" for key, value in labels.items()])),
     ]
-    head = title(member.name, badge(member.state), f" in {_group_name(member)}")
-    if pods is None or not node:
-        return join(head, facts(about))
-    header = ("pod", "owner", "state", "CPU requested", "memory requested")
-    listed = searchable(header, [_pod(pod) for pod in pods], "No pod runs here.")
-    return join(head, facts(about), heading(count(len(pods), "pod")), listed)
+    where = " · ".join(filter(None, (_group_name(member), labels.get(TYPE_LABEL), member.zone)))
+    parts = [title(member.name, badge(member.state), " · ", where), answer]
+    if pods is not None and member.node:
+        header = ("pod", "owner", "state", "CPU requested", "memory requested")
+        parts += [
+            heading(count(len(pods), "pod")),
+            searchable(header, list(map(_pod, pods)), "None runs here."),
+        ]
+    return join(parts, facts(about))
 
 
 def _names(names: Sequence[str]) -> Markup | None:
-    return tag("div.names", (tag("code", name) for name in names)) if names else None
+    return tag("div.names", (tag("code", scrub(name)) for name in names)) if names else None
 
 
 def _pod(pod: Pod) -> tuple[object, ...]:

@@ -1,5 +1,6 @@
 """The small pieces that views are made of."""
 
+import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
@@ -45,8 +46,14 @@ def muted(*content: Child) -> Markup:
     return tag("span.muted", content)
 
 
-def callout(state: str, lead: Child, *rest: Child) -> Markup:
-    text = tag("div", tag("strong", lead), " ", rest)
+def sentence(text: str) -> Markup:
+    """Our messages put commands and parameters between backticks."""
+    parts = re.split("`([^`]+)`", text)
+    return join(tag("code", part) if number % 2 else part for number, part in enumerate(parts))
+
+
+def callout(state: str, lead: str, rest: str | None = None) -> Markup:
+    text = tag("div", tag("strong", sentence(lead)), " ", sentence(rest or ""))
     return tag(f"div.callout.{tone_of(state).name}", sign(state), text)
 
 
@@ -55,7 +62,7 @@ def missing(gaps: Iterable[Gap]) -> Markup:
 
 
 def notes(lines: Iterable[str]) -> Markup:
-    items = [tag("li", line) for line in lines]
+    items = [tag("li", sentence(line)) for line in lines]
     return tag("ul.notes", items) if items else Markup()
 
 

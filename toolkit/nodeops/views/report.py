@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 from markupsafe import Markup
 
+from nodeops.text import scrub
 from nodeops.views import figures
 from nodeops.views.catalog import plain, view_of
 from nodeops.views.markup import join, tag
@@ -54,7 +55,7 @@ def page(view: View, title: str) -> str:
         tag("title", title),
         tag("style", Markup(style() + asset("report.css"))),
     )
-    body = tag("main", framed(map(_html, view))), (tag("script", Markup(script)) for script in scripts)
+    body = tag("main", map(_html, view)), (tag("script", Markup(script)) for script in scripts)
     return f"<!doctype html>\n{tag('html', tag('head', head), tag('body', body), lang='en')}\n"
 
 
@@ -64,7 +65,7 @@ def _digest(script: str) -> str:
 
 def _html(block: Block) -> Markup:
     if not isinstance(block, dict):
-        return block
+        return framed(block)
     config = block.get("config", {}) | {"showSendToCloud": False}
     return tag("div.figure", data_figure=msgspec.json.encode(block | {"config": config}).decode())
 
@@ -75,7 +76,7 @@ def _cell(cell: Mapping[str, Any]) -> Iterator[Block]:
         yield _prose("".join(cell["source"]))
     for output in cell.get("outputs", ()):
         if output["output_type"] == "error":
-            yield callout("error", f"{output['ename']}:", plain(output["evalue"]))
+            yield callout("error", f"{output['ename']}:", scrub(output["evalue"]))
         elif output["output_type"] == "stream":
             yield plain(_COLOUR_CODE.sub("", "".join(output["text"])))
         else:

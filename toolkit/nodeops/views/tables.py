@@ -44,7 +44,7 @@ def table(
     """`marks` gives attributes for each row."""
     if not rows:
         return empty(nothing)
-    kinds = [next((row[n] for row in rows if row[n] is not None), None) for n in range(len(header))]
+    kinds = [next((row[n] for row in rows if row[n] is not None), 0) for n in range(len(header))]
     names = (
         tag("th.number" if _is_number(kind) else "th", name, tabindex=0)
         for name, kind in zip(header, kinds, strict=True)
@@ -72,15 +72,18 @@ def finder(*content: Child) -> Markup:
     return tag("section.finder", content)
 
 
-def searchable(header: Sequence[str], rows: Sequence[Sequence[object]], nothing: str = "No rows.") -> Markup:
+def searchable(
+    header: Sequence[str], rows: Sequence[Sequence[object]], nothing: str = "No rows.", total: int = 0
+) -> Markup:
+    """`total` is how many rows there are, if they have been cut already."""
+    total = total or len(rows)
     tools = tag("div.tools", search_box()) if len(rows) >= SEARCHED_FROM else None
-    return finder(tools, table(header, rows, nothing))
+    cut = f"Only the first {MOST_ROWS:,} of {total:,} rows are here." if total > MOST_ROWS else None
+    return finder(tools, table(header, rows[:MOST_ROWS], nothing), muted(cut))
 
 
 def frame(data: "pl.DataFrame") -> View:
-    cut = f"Only the first {MOST_ROWS:,} of {data.height:,} rows are here. Filter the frame to see others."
-    rows = searchable(data.columns, data.head(MOST_ROWS).rows())
-    return [join(rows, muted(cut) if data.height > MOST_ROWS else None)]
+    return [searchable(data.columns, data.head(MOST_ROWS).rows(), total=data.height)]
 
 
 def _row(cells: Iterable[Callable[[object], Markup]], row: Sequence[object]) -> Markup:

@@ -171,6 +171,6 @@ def _lines(report: Postmortem) -> Markup:
     )
     header = ("time (UTC)", "outcome", "kind", "what happened")
     return finder(
-        tag("div.tools.lines", tools if entries else None),
+        tag("div.tools", tools, hidden=not entries),
         table(header, rows, "The evidence tells of no scaling, restart or error.", marks),
     )

@@ -6,6 +6,7 @@ const MOST_BYTES = 256e6;
 const SEEN_MS = 20000;
 
 const all = (root, selector) => [...root.querySelectorAll(selector)];
+const selecting = (row) => row.matches("tr") && !getSelection().isCollapsed; // to copy a name
 const fieldsOf = (form) =>
   Object.fromEntries([...new FormData(form)].filter(([name]) => name !== "pasted" && name !== "upload"));
 
@@ -14,6 +15,7 @@ function carryOver(old, now, focused) {
   const { narrow, sort } = window.nodeopsViews;
   const opened = all(old, "details[open] > summary").map((summary) => summary.textContent);
   for (const summary of all(now, "summary")) summary.parentElement.open ||= opened.includes(summary.textContent);
+  if (old.contains(focused)) all(now, "[name]").find((one) => one.name === focused.name)?.focus({ preventScroll: true });
   const [was, finder] = [old, now].map((view) => view.querySelector(".finder"));
   if (!was || !finder || old.querySelector("h2")?.textContent !== now.querySelector("h2")?.textContent) return;
   const states = all(was, ".chip :checked").map((box) => box.value);
@@ -33,7 +35,7 @@ function carryOver(old, now, focused) {
 }
 
 function followRedraws(panel) {
-  let focused;
+  let focused = null;
   panel.addEventListener("focusin", ({ target }) => (focused = target));
   panel.addEventListener("focusout", ({ target }) => setTimeout(() => focused === target && (focused = null)));
   panel.addEventListener("scroll", ({ target }) => (target.lastTop = target.scrollTop), true);
@@ -100,7 +102,7 @@ async function render({ model, el }) {
     // The second click of a double click may land on whatever the first one brought up, such as Cancpanel.
     if (event.detail > 1 && (button || node)) event.preventDefault();
     else if (button?.dataset.action) send(button.dataset.action, { value: button.value });
-    else if (node && getSelection().isCollapsed) send("pick", { value: node.dataset.pick });
+    else if (node && !selecting(node)) send("pick", { value: node.dataset.pick });
   });
   panel.addEventListener("keydown", (event) => {
     const row = event.key === "Enter" && event.target.matches("[type=search]") && panel.querySelector("tr[data-pick]:not([hidden])");

@@ -63,8 +63,8 @@ window.nodeopsViews ??= (() => {
     plot.followed = true;
     plot.on("plotly_relayout", () => {
       const below = (element) => plot.compareDocumentPosition(element) & Node.DOCUMENT_POSITION_FOLLOWING;
-      const scope = all(document, ".nodeops .lines").find(below)?.parentElement;
-      if (!scope?.querySelector(".period")) return;
+      const scope = all(document, ".nodeops .period").find(below)?.closest(".finder");
+      if (!scope) return;
       const { autorange, range } = plot.layout.xaxis;
       const [from, until] = autorange ? ["", ""] : range;
       Object.assign(scope.dataset, { from, until });

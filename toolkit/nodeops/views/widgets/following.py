@@ -12,7 +12,7 @@ from nodeops.membership.records import Membership
 from nodeops.model import Settings
 from nodeops.views import membership, nodes
 from nodeops.views.markup import join, tag
-from nodeops.views.parts import View, as_of, heading, missing, muted
+from nodeops.views.parts import View, as_of, missing, muted
 from nodeops.views.widgets.forms import Fields, button, choice, form
 from nodeops.views.widgets.panel import Panel
 
@@ -52,23 +52,16 @@ class MembershipPanel(Panel):
         self._given = cluster
         self._context = cluster.kube.context if isinstance(cluster, Cluster) else None
         self._subjects = {self._context: Subject(cluster)}
+        self._contexts: list[str] = []
         self._by_load = False
 
     def still(self) -> View:
         return membership.cluster(self._given)
 
     def begin(self) -> None:
-        contexts = []
         if isinstance(self._given, Cluster) and self._context:
             with suppress(InputError):  # the kubeconfig has gone, but this context is open
-                contexts = config.contexts(self._given.resolver.settings.kubeconfig)
-        pickers = (
-            choice("Context", "context", contexts, self._context) if contexts else None,
-            choice("Colour nodes by", "colour", ("state", "load"), "state"),
-            button("Read again now", "refresh") if isinstance(self._given, Cluster) else None,
-            tag("span.muted.end", "Click a node for its pods, and for what keeps it."),
-        )
-        self.put("controls", [form("choose", pickers, on_edit="choose")])
+                self._contexts = config.contexts(self._given.resolver.settings.kubeconfig)
         self._follow()
 
     def on_choose(self, fields: Fields) -> None:
@@ -99,6 +92,16 @@ class MembershipPanel(Panel):
         super().close()
         self._let_go()
 
+    def _draw_controls(self) -> None:
+        """Again after each choice, or a page that is reloaded would name the wrong context."""
+        pickers = (
+            choice("Context", "context", self._contexts, self._context) if self._contexts else None,
+            choice("Colour nodes by", "colour", ("state", "load"), "load" if self._by_load else "state"),
+            button("Read again now", "refresh") if isinstance(self._given, Cluster) else None,
+            tag("span.muted.end", "Click a node for its pods, and for what keeps it."),
+        )
+        self.put("controls", [form("choose", pickers, on_edit="choose")])
+
     def _follow(self, fresh: bool = False) -> None:
         drawn: list[object] = []
 
@@ -114,6 +117,7 @@ class MembershipPanel(Panel):
                 self.put("cluster", [head, membership.groups(now), *_nodes(now, snapshot)])
                 self.put("ages", nodes.ages(now))
 
+        self._draw_controls()
         self.follow("reading", draw)
 
     def _open(self) -> Subject:
@@ -142,9 +146,11 @@ class MembershipPanel(Panel):
         if not any(m.name == name and m.state == member.state for m in snapshot.membership.members):
             snapshot = subject.snapshot(fresh=True)
         pods = [pod for pod in snapshot.pods if pod.spec.node_name == name and not pod.finished]
-        about = nodes.close_up(snapshot.membership.member(name), None if snapshot.lacks(PODS) else pods)
-        answer = heading("Why", as_of(snapshot.as_of)), body(why(snapshot, f"node/{name}"))
-        return [tag("section.close-up", button("Close", "unpick"), about, answer)]
+        answer = body(why(snapshot, f"node/{name}"))
+        about = nodes.close_up(
+            snapshot.membership.member(name), None if snapshot.lacks(PODS) else pods, answer
+        )
+        return [tag("section.close-up", button("Close", "unpick"), about, muted(as_of(snapshot.as_of)))]
 
 
 def _nodes(now: Membership, snapshot: "Snapshot | None") -> View:

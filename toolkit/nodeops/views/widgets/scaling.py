@@ -33,7 +33,7 @@ class ScalePanel(Panel):
         nodes: str | Sequence[str] = (),
     ) -> None:
         super().__init__()
-        self._cluster = cluster
+        self._cluster, self._planner = cluster, cluster.plan  # a capture refuses here
         listed = nodes if isinstance(nodes, str) else ", ".join(nodes or ())
         self._asked = {"group": group or "", "size": "" if size is None else str(size), "nodes": listed}
         self._drawn: Membership | None = None
@@ -78,6 +78,7 @@ class ScalePanel(Panel):
         ):  # what was typed is never shown, or it could be saved
             raise Refused(f"That is not this cluster's name, {plan.cluster}", "Nothing was changed.")
         self._plan = None
+        self.clear("plan")
         self.put("confirm", [])
         self._draw_form(disabled=True)
         self.run("apply", f"Applying on {plan.cluster}", partial(self._apply, plan))
@@ -127,10 +128,10 @@ class ScalePanel(Panel):
     def _make(self, asked: Fields) -> Plan:
         allow, named = [risk for risk in RISKS if risk in asked], _names(asked)
         if named and not asked["size"]:
-            return self._cluster.plan.remove_nodes(named, allow=allow)
+            return self._planner.remove_nodes(named, allow=allow)
         if not asked.get("group"):
             raise InputError("Choose a group and its new size, or nodes to remove")
-        return self._cluster.plan.scale(asked["group"], whole(asked, "size"), nodes=named, allow=allow)
+        return self._planner.scale(asked["group"], whole(asked, "size"), nodes=named, allow=allow)
 
     def _offer(self, asked: Fields, cancel: threading.Event) -> View:
         plan = self._make(asked)

@@ -1,0 +1,52 @@
+from nbformat import v4
+
+from nodeops.views import report
+from nodeops.views.catalog import view_of
+from nodeops.views.display import bundles
+from support.browser import MARKUP
+from support.browser_text import Parsed
+
+
+def notebook(*outputs, prose=""):
+    return v4.new_notebook(
+        cells=[v4.new_markdown_cell(prose), v4.new_code_cell("the_code()", outputs=list(outputs))]
+    )
+
+
+def outputs_of(result):
+    return [v4.new_output("display_data", bundle) for bundle in bundles(view_of(result))]
+
+
+def test_plotly_is_included_once_and_only_where_there_is_a_figure(results):
+    assert len(report.of_result(results["plan"])) < 50_000
+    page = report.of_notebook(notebook(*outputs_of(results["timing"]), *outputs_of(results["quota"])))
+    parsed = Parsed([page])
+    assert len(parsed.all("script")) == 3 and len(parsed.all("style")) == 1
+    assert sum("data-figure" in attributes for attributes in parsed.all("div")) == 4
+
+
+def test_a_page_allows_no_request_and_no_script_but_its_own(results):
+    parsed = Parsed([report.of_result(results["plan"], MARKUP)])
+    [policy] = [meta["content"] for meta in parsed.all("meta") if "http-equiv" in meta]
+    assert "default-src 'none'" in policy
+    assert "unsafe-inline" not in policy.partition("script-src")[2]
+    assert not [attributes for _, attributes in parsed.elements if attributes.keys() & {"src", "href"}]
+
+
+def test_a_notebook_shows_prose_and_outputs_without_code_widgets_or_credentials():
+    widget = {
+        "application/vnd.jupyter.widget-view+json": {"model_id": "1"},
+        "text/plain": "Password('typed')",
+    }
+    outputs = (
+        v4.new_output("stream", text=f"\x1b[31mprinted\x1b[0m {MARKUP} token=hunter2hunter2"),
+        v4.new_output("display_data", widget),
+        v4.new_output("display_data", {"text/markdown": f"**bold** {MARKUP}"}),
+        v4.new_output("display_data", {"image/png": "AAAA"}),
+        v4.new_output("error", ename="Refused", evalue="No: password=hunter2hunter2", traceback=["frame"]),
+    )
+    page = report.of_notebook(notebook(*outputs, prose="# Title"))
+    parsed = Parsed([page])
+    assert f"Title printed {MARKUP} token=[redacted] bold" in parsed.text and "Refused: No:" in parsed.text
+    assert [image["src"] for image in parsed.all("img")] == ["data:image/png;base64,AAAA"]
+    assert not [word for word in ("the_code", "typed", "hunter2") if word in page]
