@@ -165,6 +165,7 @@ def test_a_later_run_clears_what_a_killed_one_left(drill):
     age_the_lock(box)
     plan = connect().plan.drill_manual_override("workers", timeout=PATIENT)
     assert "first clears" in str(plan)
+    assert "Drain and remove what the drill added" in str(plan)
     assert set(plan.apply("sandbox").checks.values()) == {"passed"}
 
 

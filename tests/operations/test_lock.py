@@ -8,7 +8,7 @@ import pytest
 
 from nodeops.errors import Failed, Refused
 from nodeops.operations.lock import Lock, who
-from support.changes import LEASE, connect, members, stored
+from support.changes import LEASE, before_eviction, connect, members, stored
 
 
 @pytest.fixture
@@ -42,13 +42,8 @@ def test_a_dead_holder_s_lock_expires_within_a_minute(box):
 
 def test_losing_the_lock_stops_all_writes(box):
     before, cluster = members(box, "workers"), connect()
-    plan, send = cluster.plan.scale("workers", len(before) - 1), cluster.kube.evict
-
-    def steal_then_evict(pod):
-        box.api.patch(LEASE, {"spec": {"holderIdentity": "someone else"}})
-        return send(pod)
-
-    cluster.kube.evict = steal_then_evict
+    plan = cluster.plan.scale("workers", len(before) - 1)
+    before_eviction(cluster, lambda: box.api.patch(LEASE, {"spec": {"holderIdentity": "someone else"}}))
     with pytest.raises(Failed, match="lock was lost"):
         plan.apply("sandbox")
     assert members(box, "workers") == before and stored(box)["open"]

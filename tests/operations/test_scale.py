@@ -9,7 +9,16 @@ import pytest
 from nodeops.errors import Cancelled, Failed, InputError, Refused
 from nodeops.sandbox.engine import wait_for
 from nodeops.sandbox.workloads import moved_in, workload
-from support.changes import connect, cordoned, members, once_at, set_web_budget, stored, writes
+from support.changes import (
+    before_eviction,
+    connect,
+    cordoned,
+    members,
+    once_at,
+    set_web_budget,
+    stored,
+    writes,
+)
 
 
 @pytest.fixture
@@ -67,13 +76,7 @@ def test_a_budget_that_closes_mid_drain_leaves_nothing_removed_and_only_others_c
     before, cluster = members(box, "workers"), connect()
     box.api.patch(f"/api/v1/nodes/{min(before)}", {"spec": {"unschedulable": True}})
     plan = shrinking(cluster, box, by=3, drain_timeout=3)
-    send = cluster.kube.evict
-
-    def close_then_evict(pod):
-        set_web_budget(box, 0)
-        return send(pod)
-
-    cluster.kube.evict = close_then_evict
+    before_eviction(cluster, lambda: set_web_budget(box, 0))
     with pytest.raises(Failed, match="held by disruption budget shop/web") as caught:
         plan.apply("sandbox")
     assert caught.value.result.outcome == "failed" and "No node was removed" in str(caught.value)
@@ -87,20 +90,28 @@ def test_allowing_budgets_breaks_only_those_that_the_plan_named(box):
     assert not set(plan.nodes) & members(box, "workers")
 
 
-def test_replacements_that_never_get_ready_stop_the_removal(box):
+@pytest.mark.parametrize("fault", ["never ready", "never created"])
+def test_replacements_that_do_not_come_stop_the_removal(box, fault):
     before = members(box, "workers")
     victim = min(before)
-    slow = workload("ReplicaSet", "shop", "slow", 1, nodeName=victim)
-    box.api.create(slow)
+    box.api.create(workload("ReplicaSet", "shop", "slow", 1, nodeName=victim))
     path = "/apis/apps/v1/namespaces/shop/replicasets/slow"
     wait_for(lambda: box.api.get(path)["status"].get("readyReplicas"), "the pod")
+    (pod,) = box.api.list("/api/v1/namespaces/shop/pods", labelSelector="app=slow")
+    box.api.patch(
+        f"/api/v1/namespaces/shop/pods/{pod['metadata']['name']}",
+        {"metadata": {"labels": {"role": "primary"}}},
+    )
     sick = {
         "metadata": {"annotations": {"sandbox.nodeops/behaviour": "never-ready"}},
         "spec": {"nodeName": None},
     }
-    box.api.patch(path, {"spec": {"template": sick}})
+    box.api.patch(
+        path,
+        {"spec": {"template": sick if fault == "never ready" else {"spec": {"priorityClassName": "none"}}}},
+    )
     with pytest.raises(Failed, match=r"slow are not Ready|not drained"):
-        connect().plan.remove_nodes(victim, drain_timeout=6).apply("sandbox")
+        connect(speed=4).plan.remove_nodes(victim, drain_timeout=25).apply("sandbox")
     assert (members(box, "workers"), cordoned(box)) == (before, set())
 
 
@@ -135,30 +146,18 @@ def test_nothing_is_written_unless_everything_is_as_planned(box, monkeypatch):
 @pytest.mark.parametrize("which", [0, 1])
 def test_a_victim_that_the_autoscaler_deletes_mid_drain_costs_no_second_node(box, which):
     before, cluster = members(box, "workers"), connect()
-    plan, send, taken = shrinking(cluster, box), cluster.kube.evict, threading.Lock()
-
-    def delete_then_evict(pod):
-        if taken.acquire(blocking=False):
-            box.cloud.remove("workers", plan.nodes[which])
-        return send(pod)
-
-    cluster.kube.evict = delete_then_evict
+    plan = shrinking(cluster, box)
+    taken = before_eviction(cluster, lambda: box.cloud.remove("workers", plan.nodes[which]))
     plan.apply("sandbox")
-    assert taken.locked()
+    assert taken
     assert (members(box, "workers"), box.cloud.size("workers")) == (before - set(plan.nodes), len(before) - 2)
 
 
 def test_a_group_that_someone_else_shrinks_mid_drain_is_reported_and_not_chased(box):
     before, cluster = members(box, "workers"), connect(speed=10)
-    plan, send, taken = shrinking(cluster, box), cluster.kube.evict, threading.Lock()
+    plan = shrinking(cluster, box)
     other = min(before - set(plan.nodes))
-
-    def delete_then_evict(pod):
-        if taken.acquire(blocking=False):
-            box.cloud.remove("workers", other)
-        return send(pod)
-
-    cluster.kube.evict = delete_then_evict
+    before_eviction(cluster, lambda: box.cloud.remove("workers", other))
     with pytest.raises(Failed, match="Someone else changed workers"):
         plan.apply("sandbox")
     assert (members(box, "workers"), cordoned(box), stored(box)["open"]) == (before - {other}, set(), [])

@@ -3,7 +3,8 @@
 import pytest
 
 from nodeops.errors import Failed, Refused
-from support.changes import AUTOSCALER, connect, cordoned, members, stored
+from nodeops.sandbox.node import Machine, node_of
+from support.changes import AUTOSCALER, before_eviction, connect, cordoned, members, stored
 
 
 @pytest.fixture
@@ -48,10 +49,16 @@ def test_a_budget_that_cannot_hold_blocks_a_turndown(box):
     assert blocker.startswith("budgets") and "shop/web" in blocker
 
 
-def test_every_node_can_go_and_come_back(box):
+def test_every_node_can_go_and_come_back_whatever_happens_overnight(box, monkeypatch):
     sizes = {group: box.cloud.size(group) for group in box.cloud.groups()}
     connect().plan.turndown(list(sizes), allow="budgets").apply("sandbox")
     assert box.api.list("/api/v1/nodes") == []
+    with monkeypatch.context() as wrong:
+        for name, value in box.cloud.env("other-account").items():
+            wrong.setenv(name, value)
+        with pytest.raises(Refused, match="another account"):
+            connect().plan.turnup()
+    box.api.create(node_of(Machine("left-over", "exoscale://00000000-0000-4000-8000-000000000000")))
     connect().plan.turnup().apply("sandbox")
     assert {group: len(members(box, group)) for group in sizes} == sizes
 
@@ -66,7 +73,7 @@ def test_turndown_keeps_the_node_that_it_runs_on(box, monkeypatch):
 
 def test_a_turndown_that_removed_nothing_puts_everything_back(box):
     cluster = connect()
-    cluster.kube.evict = lambda pod: False
+    cluster.kube.evict = lambda pod: None
     with pytest.raises(Failed, match="not drained"):
         cluster.plan.turndown("batch", drain_timeout=1).apply("sandbox")
     state = stored(box)
@@ -77,6 +84,52 @@ def test_a_turndown_that_removed_nothing_puts_everything_back(box):
         None,
         [],
     )
+
+
+def test_a_failed_turndown_leaves_an_earlier_pause_in_place(sandbox):
+    box = sandbox()
+    connect().plan.pause("system").apply("sandbox")
+    cluster = connect()
+    cluster.kube.evict = lambda pod: None
+    with pytest.raises(Failed, match="not drained"):
+        cluster.plan.turndown("batch", drain_timeout=1).apply("sandbox")
+    assert (replicas(box), len(stored(box)["stopped"]["groups"])) == (0, 1)
+
+
+def test_a_turndown_s_command_is_pinned(sandbox):
+    box = sandbox()
+    plan = connect().plan.turndown("batch")
+    assert f"-p from_size 4 -p nodes {','.join(plan.nodes)}" in plan.command
+    box.cloud.resize("batch", 5)
+    for pin in ({"from_size": 4}, {"nodes": plan.nodes}):
+        with pytest.raises(Refused, match="preview"):
+            connect().plan.turndown("batch", **pin)
+
+
+def test_a_node_that_arrives_during_a_turndown_does_not_cost_the_saved_size(sandbox):
+    box, cluster = sandbox(), connect()
+    before_eviction(cluster, lambda: box.cloud.resize("batch", 5))
+    cluster.plan.turndown("batch").apply("sandbox")
+    connect().plan.turnup().apply("sandbox")
+    assert box.cloud.size("batch") == 4
+
+
+def test_turnup_takes_over_from_a_turndown_that_got_stuck(sandbox):
+    box, cluster = sandbox(), connect()
+    evict = cluster.kube.evict
+    cluster.kube.evict = lambda pod: "checkout" in pod.name or evict(pod)
+    with pytest.raises(Failed, match="unfinished"):
+        cluster.plan.turndown("batch,workers", allow="budgets", drain_timeout=10).apply("sandbox")
+    connect().plan.turnup().apply("sandbox")
+    assert (box.cloud.size("batch"), box.cloud.size("workers"), replicas(box)) == (4, 8, 1)
+    assert not stored(box)["open"] and not stored(box)["down"]
+
+
+def test_deleting_a_group_that_is_down_releases_the_autoscaler(sandbox):
+    box = sandbox()
+    connect().plan.turndown("batch").apply("sandbox")
+    connect().plan.delete("batch").apply("sandbox")
+    assert (replicas(box), stored(box)["down"]) == (1, {})
 
 
 def test_turnup_restores_the_autoscaler_even_when_growing_fails(box):

@@ -1,6 +1,7 @@
 """Clusters whose time runs fast or whose writes go wrong, and what to look for afterwards."""
 
 import json
+import threading
 import time
 
 from nodeops.cluster import Cluster
@@ -81,3 +82,17 @@ def once_at(word, action):
             action(update)
 
     return listen
+
+
+def before_eviction(cluster, action):
+    """Do something once, in the middle of a drain. Returns a list that holds its result once it has run."""
+    evict, lock, results = cluster.kube.evict, threading.Lock(), []
+
+    def act_then_evict(pod):
+        with lock:
+            if not results:
+                results.append(action())
+        evict(pod)
+
+    cluster.kube.evict = act_then_evict
+    return results

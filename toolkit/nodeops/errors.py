@@ -4,6 +4,9 @@ Refused, failed and outcome-unknown are different classes because an operator do
 things after each: fix and retry, look at what changed, or read back before anything else.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class NodeopsError(Exception):
     """The root of everything nodeops raises on purpose."""
@@ -70,3 +73,13 @@ class TimedOut(Failed):
 
 class Cancelled(Failed):
     """The operator stopped the work."""
+
+
+@contextmanager
+def ignoring(*statuses: int) -> Iterator[None]:
+    """Leave the block quietly if a service answers with one of these statuses."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in statuses:
+            raise

@@ -11,10 +11,11 @@ import contextvars
 import io
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from http import HTTPStatus
+from ssl import SSLCertVerificationError
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -23,7 +24,7 @@ import requests
 import tenacity
 import urllib3
 from requests.adapters import HTTPAdapter
-from urllib3.exceptions import ConnectTimeoutError, InvalidHeader, MaxRetryError, SSLError
+from urllib3.exceptions import ConnectTimeoutError, InvalidHeader
 
 from nodeops.errors import ApiError, OutcomeUnknown
 from nodeops.ledger import Call, Ledger, endpoint_of
@@ -37,6 +38,14 @@ ATTEMPTS_UNANSWERED = 2  # an operator wants to hear soon that nothing is there
 Attempt = Callable[[urllib3.Timeout], urllib3.BaseHTTPResponse]
 
 _guard: contextvars.ContextVar[Callable[[], None] | None] = contextvars.ContextVar("guard", default=None)
+
+
+_patient = contextvars.ContextVar("patient", default=False)
+
+
+def patiently() -> AbstractContextManager[bool]:
+    """Retry until the deadline, however many attempts that is. A change under way should outlast a blip."""
+    return using(_patient, True)
 
 
 @contextmanager
@@ -73,15 +82,17 @@ class Service:
 
 
 class _NoReply(Exception):
-    def __init__(self, cause: Exception) -> None:
-        while True:  # requests wraps urllib3's error, which wraps the reason
-            inner = cause.reason if isinstance(cause, MaxRetryError) else next(iter(cause.args), None)
-            if not isinstance(inner, Exception) or isinstance(cause, SSLError):
+    def __init__(self, cause: BaseException) -> None:
+        chain = [cause]  # requests wraps urllib3's error, which wraps the socket's
+        while len(chain) < 8:
+            parts = (getattr(cause, "reason", None), *cause.args, cause.__cause__)
+            if not (inner := next((part for part in parts if isinstance(part, BaseException)), None)):
                 break
-            cause = inner
-        self.sent = not isinstance(cause, ConnectTimeoutError | SSLError)
-        root = cause.__cause__ or cause
-        self.why = "timed out" if "timed out" in str(root) else getattr(root, "strerror", None) or str(root)
+            chain.append(cause := inner)
+        self.sent = not any(isinstance(one, ConnectTimeoutError | SSLCertVerificationError) for one in chain)
+        self.why = (
+            "timed out" if "timed out" in str(cause) else getattr(cause, "strerror", None) or str(cause)
+        )
 
 
 class Transport:
@@ -115,7 +126,8 @@ class Transport:
 
         def enough(state: tenacity.RetryCallState) -> bool:
             most = ATTEMPTS if isinstance(_last(state), Reply) else ATTEMPTS_UNANSWERED
-            return state.attempt_number >= most or self.clock.now() + state.upcoming_sleep >= give_up
+            tired = state.attempt_number >= most and not _patient.get()
+            return tired or self.clock.now() + state.upcoming_sleep >= give_up
 
         result: Reply | _NoReply = tenacity.Retrying(
             retry=tenacity.retry_if_result(again),

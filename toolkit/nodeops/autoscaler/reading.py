@@ -118,12 +118,12 @@ def from_deployments(deployments: list[Deployment]) -> Autoscaler:
     return Autoscaler(installation=installation, flags=flags)
 
 
-def read_autoscaler(kube: Kube) -> Autoscaler:
-    """Never raises for a failed read: what is missing is listed in `gaps`."""
+def read_autoscaler(kube: Kube, last: Autoscaler | None = None) -> Autoscaler:
+    """Never raises for a failed read: what is missing is listed in `gaps`. `last` saves searching again."""
     usual = start(lambda: _status(kube, Flags()))
     found, gaps = Autoscaler(), []
     try:
-        found = _find(kube)
+        found = _find(kube, last)
     except NodeopsError as error:
         gaps.append(Gap("autoscaler flags", str(error)))
     status = None
@@ -135,10 +135,13 @@ def read_autoscaler(kube: Kube) -> Autoscaler:
     return Autoscaler(installation=found.installation, flags=found.flags, status=status, gaps=tuple(gaps))
 
 
-def _find(kube: Kube) -> Autoscaler:
-    """Look in kube-system first: a large cluster has thousands of Deployments."""
-    found = from_deployments(kube.list(DEPLOYMENTS, USUAL_NAMESPACE))
-    return found if found.installation else from_deployments(kube.list(DEPLOYMENTS))
+def _find(kube: Kube, last: Autoscaler | None) -> Autoscaler:
+    """Look in one namespace first: a large cluster has thousands of Deployments."""
+    known = last and last.installation
+    found = from_deployments(kube.list(DEPLOYMENTS, known.namespace if known else USUAL_NAMESPACE))
+    if found.installation or (last and not known and not last.gaps):
+        return found
+    return from_deployments(kube.list(DEPLOYMENTS))
 
 
 def _status(kube: Kube, flags: Flags) -> Status | None:

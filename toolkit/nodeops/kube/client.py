@@ -13,8 +13,8 @@ from urllib.parse import urlencode, urlsplit
 import msgspec
 import urllib3
 
-from nodeops.errors import ApiError, ReadFailed
-from nodeops.kube.config import Access
+from nodeops.errors import ApiError, ReadFailed, ignoring
+from nodeops.kube.config import Access, logging_in
 from nodeops.kube.objects import Fields, Json, Pod
 from nodeops.kube.resources import PODS, Resource, Right
 from nodeops.text import decode
@@ -53,7 +53,7 @@ class Kube:
 
         self.context = access.context
         self.transport = transport
-        self._configuration = access.configuration
+        self._configuration, self._plugin = access.configuration, access.plugin
         self._host: str = access.configuration.host
         self._pool: urllib3.PoolManager = RESTClientObject(access.configuration).pool_manager
         self._skew = timedelta()
@@ -89,12 +89,9 @@ class Kube:
 
     def get(self, resource: Resource[T], name: str, namespace: str | None = None) -> T | None:
         """The object, or None if it does not exist."""
-        try:
+        with ignoring(404):
             return self._decode(self.call("GET", resource.path(name, namespace)), resource.type)
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
+        return None
 
     def pages(
         self,
@@ -167,10 +164,11 @@ class Kube:
     ) -> None:
         """Delete an object and what it owns. One that is already gone or replaced is no error."""
         options = {"propagationPolicy": "Background", "preconditions": {"uid": uid} if uid else None}
-        self._unless_gone("DELETE", resource.path(name, namespace), options)
+        with ignoring(404, 409):
+            self.call("DELETE", resource.path(name, namespace), options)
 
-    def evict(self, pod: Pod) -> bool:
-        """Begin to evict this very pod, never a successor of its name. False: a budget forbids it for now."""
+    def evict(self, pod: Pod) -> None:
+        """Begin to evict this very pod, never a successor of its name. A 429 means not yet."""
         meta = pod.metadata
         eviction = {
             "apiVersion": "policy/v1",
@@ -178,13 +176,8 @@ class Kube:
             "metadata": {"name": meta.name, "namespace": meta.namespace},
             "deleteOptions": {"preconditions": {"uid": meta.uid}},
         }
-        try:
-            self._unless_gone("POST", PODS.path(meta.name, meta.namespace, "eviction"), eviction)
-        except ApiError as error:
-            if held_by_budget(error.body) or "NamespaceTerminating" in str(error.body):
-                return False
-            raise
-        return True
+        with ignoring(404, 409):
+            self.call("POST", PODS.path(meta.name, meta.namespace, "eviction"), eviction)
 
     def log(self, namespace: str, pod: str, **query: object) -> str:
         """A container's log, not yet scrubbed. `query` takes the API's names: container, previous, ..."""
@@ -212,13 +205,6 @@ class Kube:
         url = self._url(path, {"watch": "true", "timeoutSeconds": seconds, **query})
         return self._open("GET", url, {}, None, urllib3.Timeout(connect=CONNECT_SECONDS, read=seconds + 5))
 
-    def _unless_gone(self, method: str, path: str, body: Json) -> None:
-        try:
-            self.call(method, path, body)
-        except ApiError as error:
-            if error.status not in (404, 409):
-                raise
-
     def _url(self, path: str, query: dict[str, object]) -> str:
         asked = urlencode({key: value for key, value in query.items() if value is not None})
         return f"{self._host}{path}?{asked}" if asked else f"{self._host}{path}"
@@ -227,7 +213,8 @@ class Kube:
         self, method: str, url: str, headers: dict[str, str], body: bytes | None, timeout: urllib3.Timeout
     ) -> urllib3.BaseHTTPResponse:
         headers = {"Accept": "application/json, */*", "User-Agent": "nodeops", **headers}
-        if token := self._configuration.get_api_key_with_prefix("BearerToken"):  # renews it when due
+        renewed = functools.partial(self._configuration.get_api_key_with_prefix, "BearerToken")
+        if token := logging_in(renewed, self._plugin):
             headers["Authorization"] = " ".join(token.split())
         return self._pool.request(
             method, url, body=body, headers=headers, timeout=timeout, retries=False, preload_content=False

@@ -5,15 +5,20 @@ are never passed on.
 """
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 
-from nodeops.errors import InputError
+from nodeops.errors import InputError, ReadFailed
 from nodeops.text import decode, some, suggest
+from nodeops.waiting import start
 
+T = TypeVar("T")
+
+PLUGIN_SECONDS = 120  # long enough to log in through a browser
 TRY_SANDBOX = "To try nodeops without a cluster, run `nodeops sandbox` or `nodeops demo`."
 
 
@@ -54,16 +59,25 @@ def load(context: str | None = None, kubeconfig: str | None = None) -> Access:
         loader = config.kube_config.KubeConfigLoader(
             merger.config, context, config_base_path=None, config_persister=merger.save_changes
         )
-        loader.load_and_set(configuration)
-        if not configuration.host:
-            raise KeyError("server")
         user = loader.current_context["context"].get("user")
         entry = next((u.value["user"] for u in merger.config.value["users"] if u["name"] == user), None)
+        plugin = (entry or {}).get("exec", {}).get("command")
+        logging_in(lambda: loader.load_and_set(configuration), plugin)
+        if not configuration.host:
+            raise KeyError("server")
     except (config.ConfigException, OSError, ValueError, KeyError, TypeError):
         what = f"Context {context!r}" if context else "This pod's service account"
         advice = "Check its cluster, user and certificate files with `kubectl config view --minify`."
         raise InputError(f"{what} is incomplete or names a file that cannot be read", advice) from None
-    return Access(context, configuration, (entry or {}).get("exec", {}).get("command"))
+    return Access(context, configuration, plugin)
+
+
+def logging_in(fetch: Callable[[], T], plugin: str | None) -> T:
+    """The client runs a credentials plugin with no timeout, and one may wait for ever on a prompt."""
+    try:
+        return start(fetch).result(PLUGIN_SECONDS) if plugin else fetch()
+    except TimeoutError:
+        raise ReadFailed(f"`{plugin}` gave no credentials in time", "Log in with kubectl first.") from None
 
 
 def _files(kubeconfig: str | None) -> list[Path]:

@@ -94,7 +94,7 @@ class Mirror(Generic[T]):
                     lists = self._lists
                 self._watch()
                 pause = 0.05
-            except (NodeopsError, urllib3.exceptions.HTTPError, OSError, msgspec.DecodeError):
+            except Exception:  # whatever it was, readers must learn that the copy is not current
                 if lists == self._lists:  # else it was we who hung up
                     self._broken = True
                     pause = min(pause * 2, SLOWEST_RETRY)
@@ -121,7 +121,10 @@ class Mirror(Generic[T]):
     def _take(self, change: _Change, lists: int) -> None:
         if change.type == "ERROR":
             self._expire(msgspec.json.decode(change.object).get("code"))
-        item = msgspec.json.decode(change.object, type=self._resource.type)
+        # A bookmark holds only a version, with nulls where its kind requires fields.
+        item = msgspec.json.decode(
+            change.object, type=Object if change.type == "BOOKMARK" else self._resource.type
+        )
         key = item.metadata.uid or item.key
         with self._lock:
             if lists != self._lists:  # a newer list has overtaken this watch
@@ -129,10 +132,9 @@ class Mirror(Generic[T]):
             self._version = item.metadata.resource_version
             if change.type == "DELETED":
                 self._objects.pop(key, None)
-            elif change.type != "BOOKMARK":
-                self._objects[key] = item
-            if change.type != "BOOKMARK":
                 self._view = None
+            elif change.type != "BOOKMARK" and isinstance(item, self._resource.type):
+                self._objects[key], self._view = item, None
 
     def _expire(self, status: int | None) -> None:
         if status in (410, 504):  # our version is too old, or newer than a restored server's

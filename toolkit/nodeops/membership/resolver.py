@@ -7,7 +7,7 @@ being listed, as soon as their first page says where to look.
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 from datetime import UTC, datetime
 from functools import partial
@@ -31,12 +31,12 @@ from nodeops.waiting import check_cancelled, start
 KEEP_SECONDS = 30.0
 EARLY_SECONDS = 5.0  # at least this long between two reloads for an unknown Node
 
-Claims = Callable[[], Collection[str]]
+Claims = Mapping[str, Place | None]  # see `operations.state.claimed_groups`
 
 
 class Resolver:
     def __init__(
-        self, kube: Kube, settings: Settings, claimed: Claims = frozenset, watch: bool = True
+        self, kube: Kube, settings: Settings, claimed: Callable[[], Claims] = dict, watch: bool = True
     ) -> None:
         self.kube = kube
         self.settings = settings
@@ -48,7 +48,7 @@ class Resolver:
         self._providers: dict[Place, Provider] = {}
         self._listing: Future[Sequence[Node]] = Future()
         self._autoscaler: Future[Autoscaler] = Future()
-        self._claims: Future[Collection[str]] = Future()
+        self._claims: Future[Claims] = Future()
         self._site = Site(
             kube,
             kube.transport,
@@ -76,6 +76,9 @@ class Resolver:
                 self._load(relist=not self._mirror.current)
             membership = self._rejoin()
             if self._loads == loads and self._has_strangers(membership):
+                self._expires = min(
+                    self._expires, max(self._next_early, self._now())
+                )  # if it is too soon now
                 self._load_early(relist=False)
             return self._rejoin()
 
@@ -149,7 +152,7 @@ class Resolver:
     def _load(self, relist: bool) -> None:
         last, changes = self._cached, self._changes
         try:
-            clouds, self._failure = self._read(relist, last.clouds if last else ()), None
+            clouds, self._failure = self._read(relist, last), None
             self._join = Join(clouds, self._autoscaler.result(), self.settings)
         except Cancelled:
             raise
@@ -164,11 +167,13 @@ class Resolver:
             keep = EARLY_SECONDS if self._failure else KEEP_SECONDS
             self._expires = self._now() + max(keep, self._least_interval())
 
-    def _read(self, relist: bool, before: Sequence[CloudRead]) -> list[CloudRead]:
+    def _read(self, relist: bool, before: Membership | None) -> list[CloudRead]:
         as_of = datetime.now(UTC)
         listing: Future[Sequence[Node]] = Future()
         self._listing = listing
-        self._autoscaler = start(partial(read_autoscaler, self.kube))
+        self._autoscaler = start(
+            partial(read_autoscaler, self.kube, before.autoscaler if before and not relist else None)
+        )
         self._claims = start(self._claimed)
         reading: dict[Place, Future[Inventory]] = {}
 
@@ -192,10 +197,9 @@ class Resolver:
             self._mirror.follow()
         expected = Counter(place_of(node, self.settings) for node in nodes)
         look_in(expected)
-        if not reading:
-            look_in(self._providers.keys() or self._guesses())
+        look_in(self._places_without_nodes(reading))
         seen = frozenset(node.metadata.uid for node in nodes)
-        last = {(cloud.provider, cloud.place): cloud for cloud in before}
+        last = {(cloud.provider, cloud.place): cloud for cloud in (before.clouds if before else ())}
         clouds = []
         for place, future in reading.items():
             try:
@@ -213,10 +217,16 @@ class Resolver:
             self._providers.pop((last.provider, last.place), None)  # so that mended credentials are picked up
         return msgspec.structs.replace(last, error=str(error))
 
-    def _guesses(self) -> list[Place]:
-        return [
+    def _places_without_nodes(self, found: Collection[Place]) -> list[Place]:
+        """Those of groups that are turned down or, if there is no other, wherever a provider thinks."""
+        read = {name for name, _ in found}
+        down = [place for place in self._claims.result().values() if place and place[0] not in read]
+        if found or down:
+            return down
+        guesses = (
             (name, place) for name, module in MODULES.items() for place in module.guess_places(self._site)
-        ]
+        )
+        return list(self._providers or guesses)
 
     def _inventory(self, place: Place) -> Inventory:
         if place not in self._providers:

@@ -1,6 +1,6 @@
 """Cut an account's inventory down to this cluster. An account may hold many, with the same group names."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
@@ -36,16 +36,18 @@ def narrow(
     nodes: Sequence[Node],
     expected: int,
     autoscaler: Autoscaler,
-    claimed: Collection[str],
+    claimed: Mapping[str, object],
 ) -> Inventory:
     """Keep our groups, their instances, and the instances of our other Nodes.
 
     `expected` Nodes say that they are from this place. `claimed` are groups that we have changed before,
-    which stay ours when they are empty.
+    which stay ours when they are empty. Those with a true value are turned down.
     """
     instances = Instances(inventory.instances)
     joined = {instance.id: instance for node in nodes if (instance := instances.of(node))}
-    if expected and not joined:
+    # A group that only a label defines can be "found" in any account, so it proves nothing.
+    emptied = any(claimed.get(group.id) and not group.by_label for group in inventory.groups)
+    if expected and not joined and not emptied:
         advice = "The credentials are probably another account's, or the zone or project is wrong."
         raise ReadFailed(f"The inventory holds none of this cluster's {count(expected, 'node')}", advice)
     ids = {instance.group for instance in joined.values()} | set(claimed)

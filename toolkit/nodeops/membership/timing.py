@@ -111,7 +111,7 @@ def time_lookups(
     }
     upstream = next(iter(asked.values()), None)
     chosen = _spread([member for member in members if member.name in asked or not asked], sample)
-    notes, ways = [f"Missing: {gap}" for gap in membership.gaps], []
+    notes = [f"Missing: {gap}" for gap in membership.gaps]
     total = len(chosen) * (3 if per_node and upstream else 2)
     counter = itertools.count(1)
 

@@ -26,7 +26,7 @@ from nodeops.operations.reviewing import Proposal, basis_of, review
 from nodeops.operations.running import Runner, state_after
 from nodeops.operations.state import Run, State, Store
 from nodeops.operations.step import StepState, Work
-from nodeops.transport import guarded_by
+from nodeops.transport import guarded_by, patiently
 from nodeops.waiting import cancelled_by, check_cancelled, start, uncancelled
 
 PLAN_AGAIN = "Nothing was changed. Make a new plan."
@@ -82,7 +82,6 @@ class Applier:
             request=proposal.request,
             who=who(),
             started=look.kube.now(),
-            command=proposal.command,
             pinned=proposal.pinned,
             allow=proposal.terms.allow,
             stages=msgspec.to_builtins(proposal.stages),
@@ -116,7 +115,8 @@ class Applier:
             note=note,
         )
         runner = Runner(work, run, report)
-        error = runner.run()
+        with patiently():
+            error = runner.run()
         with uncancelled():
             notes += self._announce(run, state_after(error) if error else "done")
         outcome = self._outcome(error, runner.results, notes)

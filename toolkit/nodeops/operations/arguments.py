@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import TypedDict, TypeVar
 
-from nodeops.errors import InputError
+from nodeops.errors import InputError, Refused
+from nodeops.model import Record
 from nodeops.operations.risks import RISKS
 from nodeops.operations.step import Terms
 from nodeops.text import some, suggest
@@ -12,13 +13,37 @@ from nodeops.text import some, suggest
 T = TypeVar("T")
 
 MOST_NODES = 15_000  # in one group: the most that any provider allows in a whole cluster
+PREVIEW_AGAIN = "Run it without `confirm`, `from_size` and `nodes` for a new plan."
 Names = str | Sequence[str]
+Numbers = int | Sequence[int]
 
 
 class Options(TypedDict, total=False):
     allow: Names
     drain_timeout: float
     timeout: float
+
+
+class Pins(Record, frozen=True):
+    """What a preview showed. Its command repeats them, and is refused if they no longer hold."""
+
+    nodes: Sequence[str] = ()
+    from_size: Sequence[int] = ()
+
+    @classmethod
+    def of(cls, nodes: Names, from_size: Numbers) -> "Pins":
+        return cls(names_in("nodes", nodes, required=False), numbers_in("from_size", from_size))
+
+    def require_sizes(self, sizes: Sequence[int | None]) -> None:
+        if self.from_size and list(self.from_size) != list(sizes):
+            now, then = some(map(str, sizes)), some(map(str, self.from_size))
+            raise Refused(f"The size is at {now}, not at {then} as it was for the preview", PREVIEW_AGAIN)
+
+    def require_nodes(self, nodes: Sequence[str]) -> None:
+        if self.nodes and (odd := set(self.nodes) ^ set(nodes)):
+            raise Refused(
+                f"The nodes that go are not those of the preview: {some(sorted(odd))}", PREVIEW_AGAIN
+            )
 
 
 def terms_of(options: Options) -> Terms:

@@ -4,15 +4,16 @@ A cordon of ours carries an annotation, set in the same write. That is how we un
 after a crash and from another machine.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
-from nodeops.errors import ApiError, Failed, OutcomeUnknown, TimedOut
-from nodeops.kube.client import Kube
+from nodeops.errors import ApiError, Failed, OutcomeUnknown, TimedOut, ignoring
+from nodeops.kube.client import Kube, held_by_budget
 from nodeops.kube.fit import Layout
 from nodeops.kube.objects import Node, Pod
 from nodeops.kube.resources import BUDGETS, NODES, PODS, UNFINISHED, VOLUMES
 from nodeops.operations import risks
+from nodeops.operations.replacements import await_replacements
 from nodeops.operations.state import Workload, persist
 from nodeops.operations.step import Work
 from nodeops.text import count, some, span
@@ -21,25 +22,36 @@ from nodeops.waiting import each
 CORDONED_BY = "nodeops/cordoned-by"
 RIGHTS = (*NODES.rights("get patch"), *PODS.rights("create", sub="eviction"))
 FORCE_RIGHTS = PODS.rights("delete")  # only with `allow=budgets`
-SETTLE_SECONDS = 15.0  # by then a controller has made the replacements that it is going to make
 
 
-def set_cordon(kube: Kube, name: str, run_id: str | None) -> None:
-    """Cordon for this run, or with None lift a cordon of ours. Anyone else's is left as it is."""
+def _mark(work: Work, group: str) -> str:
+    return f"{work.run_id} {group}"
 
+
+def cordon(work: Work, group: str, name: str) -> None:
+    """Anyone else's cordon is left as it is."""
+    _change(work.look.kube, name, _mark(work, group), lambda node: not node.spec.unschedulable)
+
+
+def lift_cordons(work: Work, group: str | None = None) -> None:
+    """Those of this run, in one group or in all. It needs no cloud, which may be what has failed."""
+
+    def ours(node: Node) -> bool:
+        mark = node.metadata.annotations.get(CORDONED_BY, "")
+        return mark == _mark(work, group) if group else mark.startswith(_mark(work, ""))
+
+    kube = work.look.kube
+    each(lambda node: _change(kube, node.name, None, ours), filter(ours, kube.list(NODES)))
+
+
+def _change(kube: Kube, name: str, mark: str | None, due: Callable[[Node], bool]) -> None:
     def attempt() -> None:
-        node = kube.get(NODES, name)
-        if not node or (node.spec.unschedulable if run_id else CORDONED_BY not in node.metadata.annotations):
-            return
-        metadata = {"resourceVersion": node.metadata.resource_version, "annotations": {CORDONED_BY: run_id}}
-        keep = bool(run_id) or node.going  # new pods must not land on one that the autoscaler is deleting
-        kube.patch(NODES, name, {"metadata": metadata, "spec": {"unschedulable": keep or None}})
+        if (node := kube.get(NODES, name)) and due(node):
+            metadata = {"resourceVersion": node.metadata.resource_version, "annotations": {CORDONED_BY: mark}}
+            kube.patch(NODES, name, {"metadata": metadata, "spec": {"unschedulable": bool(mark) or None}})
 
-    try:
+    with ignoring(404):
         persist(attempt)
-    except ApiError as error:
-        if error.status != 404:
-            raise
 
 
 class Drainer:
@@ -61,15 +73,12 @@ class Drainer:
             node = self._kube.get(NODES, name)
             pods = self._remaining(node) if node else []
             if not pods:
-                return self.await_replacements(list(moved.values()), timeout - gone, name)
+                return await_replacements(self._work, list(moved.values()), timeout - gone, name)
             waiting = risks.to_evict(pods)
             self._refuse_new_risks(name, waiting)
             moved |= {workload.uid: workload for workload in map(self._workload, waiting) if workload}
-            held = [pod for pod, begun in zip(waiting, each(self._evict, waiting), strict=True) if not begun]
-            budgets = some(dict.fromkeys(b.key for pod in held for b in self._rules.budgets_of(pod)))
-            state = f"{count(len(pods), 'pod')} left" + (
-                f", held by disruption budget {budgets}" if budgets else ""
-            )
+            refusals = dict.fromkeys(filter(None, each(self._evict, waiting)))
+            state = ", ".join([f"{count(len(pods), 'pod')} left", *list(refusals)[:3]])
             if state != said:
                 self._work.tell(f"draining: {state}", name)
                 said = state
@@ -77,25 +86,6 @@ class Drainer:
             f"{name} was not drained within {span(timeout)}: {said} ({some(pod.key for pod in pods)})",
             "See to those pods, or raise `drain_timeout`.",
         )
-
-    def await_replacements(self, workloads: Sequence[Workload], timeout: float, node: str | None) -> None:
-        for gone in self._clock.polls(timeout):
-            now = each(
-                lambda w: risks.health(w.uid, self._kube.list(PODS, w.namespace, w.selector)), workloads
-            )
-            workloads = [
-                workload
-                for workload, (ready, unready) in zip(workloads, now, strict=True)
-                # One that has been scaled down or rolled meanwhile never gets back to its old count.
-                if ready < workload.ready
-                and (unready > workload.unready or gone < min(SETTLE_SECONDS, timeout))
-            ]
-            if not workloads:
-                return
-            if not gone > 0.05:
-                self._work.tell("waiting for the replacements to be Ready", node)
-        names = some(workload.name for workload in workloads)
-        raise TimedOut(f"The pods that replace those of {names} are not Ready", "`nodeops why` may say why.")
 
     @cached_property
     def _rules(self) -> Layout:
@@ -123,24 +113,29 @@ class Drainer:
         if not pod.controller or not risks.replaced_by_controller(pod):
             return None
         uid = pod.controller.uid
-        if (
-            uid not in self._workloads and "no-room" not in self._work.terms.allow
-        ):  # it is newer than the plan
+        newer_than_the_plan = uid not in self._workloads and "no-room" not in self._work.terms.allow
+        if newer_than_the_plan:
             siblings = self._kube.list(PODS, pod.metadata.namespace, risks.sibling_selector(pod))
             self._workloads[uid] = risks.workload(pod, siblings)
         return self._workloads.get(uid)
 
-    def _evict(self, pod: Pod) -> bool:
+    def _evict(self, pod: Pod) -> str | None:
+        """Why it may not go yet, if so. The next look at the node tells whether it went."""
         budgets = {budget.key for budget in self._rules.budgets_of(pod)}
-        force = bool(budgets) and budgets <= self._work.breakable
+        held = f"held by disruption budget {some(sorted(budgets))}"
         try:
-            if not (force and len(budgets) > 1) and self._kube.evict(pod):
-                return True
-            if force:
-                self._kube.delete(PODS, pod.name, pod.metadata.namespace, pod.metadata.uid)
-                self._work.note(f"Deleted {pod.key} against its disruption budget, as allowed.")
-        except OutcomeUnknown as error:  # the next look at the node tells whether it went
-            if len(budgets) > 1 and not force:
-                raise Failed(error.message, "Leave it one disruption budget.") from error
-            return False
-        return force
+            if len(budgets) < 2:  # Kubernetes evicts no pod that has two
+                self._kube.evict(pod)
+                return None
+        except OutcomeUnknown as error:
+            return error.message
+        except ApiError as error:
+            if error.status != 429 and "NamespaceTerminating" not in str(error.body):
+                raise
+            if not (budgets and held_by_budget(error.body)):
+                return error.message
+        if not budgets <= self._work.breakable:
+            return held
+        persist(lambda: self._kube.delete(PODS, pod.name, pod.metadata.namespace, pod.metadata.uid))
+        self._work.note(f"Deleted {pod.key} against its disruption budget, as allowed.")
+        return None

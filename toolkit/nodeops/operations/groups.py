@@ -2,25 +2,26 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 import msgspec
 
-from nodeops.errors import ApiError, InputError, Refused
+from nodeops.errors import Failed, InputError, NodeopsError, Refused, ignoring
 from nodeops.kube.client import Kube
 from nodeops.kube.objects import Json
 from nodeops.kube.resources import NODES
 from nodeops.membership.records import GroupView
 from nodeops.model import GroupSpec, NodeGroup
 from nodeops.operations.look import Look, able, living
-from nodeops.operations.pausing import is_paused, pause_steps, without
+from nodeops.operations.pausing import Start, is_paused, pause_steps, resume_steps, without
 from nodeops.operations.plan import Draft
 from nodeops.operations.resizing import Resize
 from nodeops.operations.scaling import require_settled, shrink
-from nodeops.operations.state import Request, persist
+from nodeops.operations.state import Before, Request, persist
 from nodeops.operations.step import Review, Step, Work
 from nodeops.providers.base import Creates, Deletes, Labels, OwnsBounds, Write
-from nodeops.waiting import each
+from nodeops.waiting import each, uncancelled
 
 LABEL_RIGHTS = NODES.rights("patch")
 _WORD = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
@@ -47,12 +48,23 @@ class Create(Step, frozen=True, kw_only=True):
         def look() -> Look:  # a new group has no ID to ask for, so this one wait reads the inventory
             return Look(work.look.resolver)
 
-        work.converge(lambda: None if self._made(fresh := look()) else self._write(fresh))
+        try:
+            work.converge(lambda: None if self._made(fresh := look()) else self._write(fresh))
+        except Failed:
+            with uncancelled(), suppress(NodeopsError):
+                if made := self._made(look()):  # a failed create can leave a part of the group
+                    self._claim(work, made)
+            raise
         clock = work.look.kube.transport.clock
         made = clock.wait_for(lambda: self._made(look()), f"{self.name} to appear", work.terms.timeout, 30)
-        work.store.update(lambda state: {"groups": tuple(dict.fromkeys((*state.groups, made.id)))})
+        self._claim(work, made)
         # A provider may need a second write to reach the size, and we may have died before it.
         Resize(group=made.id, name=self.name, start=None, size=self.spec.size).run(replace(work, look=look()))
+
+    def _claim(self, work: Work, made: NodeGroup) -> None:
+        """From here on the run has changed a group, and so stays open until it is finished or abandoned."""
+        work.store.update(lambda state: {"groups": tuple(dict.fromkeys((*state.groups, made.id)))})
+        work.store.update_run(work.run_id, before={made.id: Before(made.name, None, "")})
 
     def _made(self, look: Look) -> NodeGroup | None:
         look.require_clouds()
@@ -161,11 +173,8 @@ class Bound(Step, frozen=True, kw_only=True):
 
 def patch_node(kube: Kube, name: str, metadata: Json) -> None:
     """A Node that has gone meanwhile needs no patch."""
-    try:
+    with ignoring(404):
         persist(lambda: kube.patch(NODES, name, {"metadata": metadata}))
-    except ApiError as error:
-        if error.status != 404:
-            raise
 
 
 def check_labels(labels: Mapping[str, str | None]) -> None:
@@ -218,14 +227,11 @@ def delete(look: Look, request: Request, group: str) -> Draft:
     # Stopping the whole autoscaler for this would be out of proportion. `Delete` refuses if it adds a node.
     pausing = pause_steps(look, [view]) if isinstance(look.resolver.provider(view.group), OwnsBounds) else []
     steps = [*pausing, *shrink(view, members, 0), Delete(group=view.group.id, name=view.group.name)]
-    flagged = [f"Take {group} out of the autoscaler's `--nodes` afterwards."] * (
-        view.group.bounds_from == "flags"
-    )
-    return Draft(
-        stages=[steps],
-        notes=flagged,
-        pins={"from_size": view.group.target, "nodes": sorted(m.name for m in members)},
-    )
+    flagged = view.group.bounds_from == "flags"
+    notes = [f"Take {group} out of the autoscaler's `--nodes` afterwards."] if flagged else []
+    # An autoscaler that was stopped for this group's sake must not stay stopped for want of it.
+    held = [step for step in resume_steps(look.state, {view.group.id: group}) if isinstance(step, Start)]
+    return Draft(stages=[steps, held], notes=notes)
 
 
 def label(look: Look, group: str, labels: Mapping[str, str | None]) -> Draft:

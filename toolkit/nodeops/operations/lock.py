@@ -16,6 +16,7 @@ from nodeops.errors import ApiError, Failed, NodeopsError, Refused
 from nodeops.kube.client import Kube
 from nodeops.kube.objects import Fields, Json, Object
 from nodeops.kube.resources import Resource
+from nodeops.ledger import metered
 from nodeops.operations.state import NAMESPACE, persist
 from nodeops.text import one_line, span
 from nodeops.transport import guarded_by
@@ -100,8 +101,10 @@ class Lock:
                     self._set({"renewTime": self._now()})
                     self._renewed = now
                 except NodeopsError as error:
-                    taken = isinstance(error, ApiError) and error.status in (404, 409, 422)
-                    self.lost = taken or time.time() - self._renewed > TRUSTED_SECONDS
+                    self.lost = isinstance(error, ApiError) and error.status in (404, 409, 422)
+                    # Unless it has been taken, a later renewal can still prove that it is ours.
+                    if not self.lost and time.time() - self._renewed > TRUSTED_SECONDS:
+                        raise Failed(f"The lock could not be renewed: {error.message}") from error
         if self.lost:
             self._on_lost.set()
             raise LockLost
@@ -129,14 +132,14 @@ class Lock:
             self._kube.create(LEASES, body, NAMESPACE)
 
     def _keep(self) -> None:
-        with suppress(LockLost):
-            while not self._released.wait(RENEW_SECONDS):
+        while not self.lost and not self._released.wait(RENEW_SECONDS):
+            with suppress(Failed):
                 self.check()
 
     def _set(self, fields: Json) -> None:
         patch = [{"op": "test", "path": "/spec/holderIdentity", "value": self._me}]
         patch += [{"op": "replace", "path": f"/spec/{key}", "value": value} for key, value in fields.items()]
-        with guarded_by(None):
+        with guarded_by(None), metered():  # and not counted as a write of the step that it guards
             self._kube.patch(LEASES, NAME, patch, NAMESPACE)
 
     def _now(self) -> str:

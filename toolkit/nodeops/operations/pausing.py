@@ -71,9 +71,10 @@ class Resume(Step, frozen=True, kw_only=True):
         return f"Restore the saved autoscaling settings of {self.name}"
 
     def review(self, look: Look) -> Review:
-        view, saved = look.group(self.group), look.state.paused.get(self.group)
-        if saved is None:
+        if (saved := look.state.paused.get(self.group)) is None:
             return Review()
+        if not (view := look.find(self.group)):
+            return Review(notes=(f"{self.name} cannot be seen with these credentials, so it stays paused.",))
         if view.group.autoscaled:
             return Review(
                 notes=(f"{self.name} is autoscaled again already, and keeps the bounds it has now.",)
@@ -90,7 +91,8 @@ class Resume(Step, frozen=True, kw_only=True):
             return _owner(work.look, view).resume(view.group, saved)
 
         work.converge(prepare)
-        work.store.update(lambda state: {"paused": without(state.paused, self.group)})
+        if work.look.find(self.group):
+            work.store.update(lambda state: {"paused": without(state.paused, self.group)})
 
 
 class Stop(Step, frozen=True, kw_only=True):
@@ -188,33 +190,28 @@ def pause_steps(look: Look, views: Sequence[GroupView]) -> list[Step]:
     if not by_flags:
         return steps
     look.require_autoscaler()
-    found, ids = look.autoscaler.installation, tuple(group.id for group in by_flags)
+    found = look.autoscaler.installation
+    ids = tuple(
+        g.id for g in by_flags if not is_paused(look.state, g.id)
+    )  # so that an undo releases no others
     if not found and any(group.autoscaled for group in by_flags):
         problem = "The autoscaler reports on this cluster, but we cannot find its Deployment to stop it"
         raise Refused(problem, "Stop it where it runs. If it is gone, delete its status ConfigMap.")
-    held = look.state.stopped
-    if found and (found.replicas or (held and not set(ids) <= set(held.groups))):
+    if found and (found.replicas or (look.state.stopped and ids)):
         steps.append(Stop(deployment=Stopped(found.namespace, found.name, found.replicas, ids)))
     return steps
 
 
-def resume_steps(look: Look, groups: dict[str, str], always: bool = False) -> list[Step]:
-    """`groups` gives the name of each ID."""
-    state = look.state
+def paused_by(steps: Sequence[Step]) -> set[str]:
+    return {g for step in steps for g in (step.deployment.groups if isinstance(step, Stop) else [step.group])}
+
+
+def resume_steps(state: State, groups: dict[str, str], always: bool = False) -> list[Step]:
+    """For those of the groups that are paused. `groups` gives the name of each ID."""
     steps: list[Step] = [Resume(group=g, name=groups[g], always=always) for g in groups if g in state.paused]
     if held := tuple(group for group in groups if state.stopped and group in state.stopped.groups):
         steps.append(Start(groups=held, always=always))
     return steps
-
-
-def resuming(pausing: Sequence[Step], always: bool = False) -> list[Step]:
-    """The steps that reverse those of `pause_steps`."""
-    return [
-        Start(groups=step.deployment.groups, always=always)
-        if isinstance(step, Stop)
-        else Resume(group=step.group, name=step.name, always=always)
-        for step in pausing
-    ]
 
 
 def pause(look: Look, groups: Sequence[str]) -> Draft:
@@ -227,15 +224,16 @@ def pause(look: Look, groups: Sequence[str]) -> Draft:
 
 def resume(look: Look, groups: Sequence[str]) -> Draft:
     """With no groups named, all that were paused."""
-    views = [look.group(name) for name in groups]
-    paused = [v for v in views or look.membership.groups if is_paused(look.state, v.group.id)]
-    if down := [v.group.name for v in paused if v.group.id in look.state.down and views]:
+    state = look.state
+    named = {view.group.id: view.group.name for view in map(look.group, groups)}
+    if down := [name for group, name in named.items() if group in state.down and is_paused(state, group)]:
         raise Refused(
             f"{some(down)} is turned down", "`turnup` restores its size and its autoscaling together."
         )
-    steps = resume_steps(
-        look, {v.group.id: v.group.name for v in paused if v.group.id not in look.state.down}
-    )
+    if not named:  # from the state, since a group that has been deleted may still hold the autoscaler stopped
+        held = (*state.paused, *(state.stopped.groups if state.stopped else ()))
+        named = {g: view.group.name if (view := look.find(g)) else g for g in held if g not in state.down}
+    steps = resume_steps(state, named)
     return Draft(
         stages=[steps], notes=[] if steps else ["There is nothing that nodeops has paused to resume."]
     )

@@ -1,7 +1,7 @@
 """What an operator reads before a change, while it runs and after it. Looking at these changes nothing."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -64,12 +64,13 @@ class Draft:
 
     stages: Sequence[Sequence[Step]] = ()
     notes: Sequence[str] = ()
-    pins: Mapping[str, object] = field(default_factory=dict)  # parameters that tie the command to this plan
+    from_size: Sequence[int | None] | None = None  # if not simply the sizes of the groups that it changes
     allow: tuple[str, ...] = ()  # risks that the request itself implies
     restarts: bool = False  # see `Run.restarts`
 
 
 OnProgress = Callable[[Progress], None]
+Apply = Callable[[object, OnProgress | None, threading.Event], Outcome]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,9 +84,7 @@ class Plan:
     blockers: tuple[str, ...]
     notes: tuple[str, ...]
     command: str
-    applier: Callable[[object, OnProgress | None, threading.Event], Outcome] = field(
-        repr=False, compare=False
-    )
+    applier: Apply = field(repr=False, compare=False)
 
     def apply(
         self, confirm: str, on_progress: OnProgress | None = None, cancel: threading.Event | None = None

@@ -1,29 +1,37 @@
 """`cluster.plan`: one method for each runbook that changes something, with the same parameters.
 
 Each checks its arguments, reads the cluster afresh and returns a Plan. None of them writes. All take
-`allow` (risks to accept), `drain_timeout` and `timeout` (seconds).
+`allow` (risks to accept), `drain_timeout` and `timeout` (seconds). Those that remove nodes also take
+`from_size` and `nodes`, which pin what a preview showed.
 """
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from functools import partial
 from typing import Unpack
 
 import msgspec
 
-from nodeops.errors import InputError, Refused
+from nodeops.errors import InputError
 from nodeops.membership.resolver import Resolver
 from nodeops.model import GroupSpec
 from nodeops.operations import groups as whole
 from nodeops.operations import pausing, scaling, turndown
-from nodeops.operations.arguments import Names, Options, names_in, number, numbers_in, one_name, terms_of
+from nodeops.operations.arguments import (
+    Names,
+    Numbers,
+    Options,
+    Pins,
+    names_in,
+    number,
+    numbers_in,
+    one_name,
+    terms_of,
+)
 from nodeops.operations.drills import plans as drills
-from nodeops.operations.look import Look
 from nodeops.operations.plan import Draft, Plan
 from nodeops.operations.proposing import Drafter, propose
-from nodeops.operations.running import Abandon
-from nodeops.operations.state import Request
 
 PAUSE_IMAGE = "registry.k8s.io/pause:3.10"
 
@@ -35,42 +43,41 @@ class Planner:
     def scale(
         self,
         group: Names,
-        size: int | Sequence[int],
+        size: Numbers,
         *,
         nodes: Names = (),
-        from_size: int | Sequence[int] = (),
+        from_size: Numbers = (),
         **options: Unpack[Options],
     ) -> Plan:
-        """Bring each group to a total size. `nodes` and `from_size` pin what a preview showed."""
-        names, sizes, starts = (
-            names_in("group", group),
-            numbers_in("size", size),
-            numbers_in("from_size", from_size),
-        )
-        if len(sizes) not in (1, len(names)) or len(starts) not in (0, len(names)):
+        """Bring each group to a total size."""
+        names, sizes, pins = names_in("group", group), numbers_in("size", size), Pins.of(nodes, from_size)
+        if len(sizes) not in (1, len(names)) or len(pins.from_size) not in (0, len(names)):
             raise InputError("Give one `size` for all groups or one for each, and one `from_size` for each")
         wanted = dict(zip(names, sizes * len(names), strict=False))
-        named = names_in("nodes", nodes, required=False)
         asked = {"group": names, "size": sizes}
-        return self._plan("scale", asked, options, lambda look, _: scaling.scale(look, wanted, named, starts))
+        # Here the pins also choose the victims, so the draft checks them itself.
+        return self._plan("scale", asked, options, lambda look, _: scaling.scale(look, wanted, pins), Pins())
 
-    def remove_nodes(self, nodes: Names, **options: Unpack[Options]) -> Plan:
+    def remove_nodes(self, nodes: Names, *, from_size: Numbers = (), **options: Unpack[Options]) -> Plan:
         """Drain and remove these nodes or instances. Their groups shrink."""
         names = names_in("nodes", nodes)
-        return self._plan(
-            "remove-nodes", {"nodes": names}, options, partial(scaling.remove_nodes, nodes=names)
-        )
+        draft = partial(scaling.remove_nodes, nodes=names)
+        return self._plan("remove-nodes", {"nodes": names}, options, draft, Pins.of((), from_size))
 
     def replace_nodes(
-        self, nodes: Names = (), *, group: str | None = None, at_once: int = 1, **options: Unpack[Options]
+        self,
+        nodes: Names = (),
+        *,
+        group: str | None = None,
+        at_once: int = 1,
+        from_size: Numbers = (),
+        **options: Unpack[Options],
     ) -> Plan:
         """Swap these nodes, or all of a group's, for new ones: grow first, then drain, a few at a time."""
         names, batch = names_in("nodes", nodes, required=not group), number("at_once", at_once, least=1)
-
-        def draft(look: Look, request: Request) -> Draft:
-            return scaling.replace_nodes(look, request, names, group, batch)
-
-        return self._plan("replace-nodes", {"group": group, "at_once": batch, "nodes": names}, options, draft)
+        draft = partial(scaling.replace_nodes, nodes=names, group=group, at_once=batch)
+        asked = {"group": group, "at_once": batch, "nodes": names}
+        return self._plan("replace-nodes", asked, options, draft, Pins.of((), from_size))
 
     def create(
         self,
@@ -114,22 +121,12 @@ class Planner:
         return self._plan("create-group", asked, options, partial(whole.create, spec=spec))
 
     def delete(
-        self, group: str, *, nodes: Names = (), from_size: int | None = None, **options: Unpack[Options]
+        self, group: str, *, nodes: Names = (), from_size: Numbers = (), **options: Unpack[Options]
     ) -> Plan:
-        """Drain a group and delete it. `nodes` and `from_size` pin what a preview showed."""
-        name, named = one_name("group", group), sorted(names_in("nodes", nodes, required=False))
-
-        def draft(look: Look, request: Request) -> Draft:
-            made = whole.delete(look, request, name)
-            if made.stages and (
-                from_size not in (None, made.pins["from_size"]) or named not in ([], made.pins["nodes"])
-            ):
-                raise Refused(
-                    f"{name} has changed since the preview", "Leave out `from_size` and `nodes` to see how."
-                )
-            return made
-
-        return self._plan("delete-group", {"group": name}, options, draft)
+        """Drain a group and delete it."""
+        name = one_name("group", group)
+        draft = partial(whole.delete, group=name)
+        return self._plan("delete-group", {"group": name}, options, draft, Pins.of(nodes, from_size))
 
     def label(self, group: str, labels: Mapping[str, str | None], **options: Unpack[Options]) -> Plan:
         """Set labels on a group and its Nodes. A value of None deletes the label."""
@@ -162,11 +159,13 @@ class Planner:
             "resume-autoscaling", {"groups": names}, options, lambda look, _: pausing.resume(look, names)
         )
 
-    def turndown(self, groups: Names, **options: Unpack[Options]) -> Plan:
+    def turndown(
+        self, groups: Names, *, nodes: Names = (), from_size: Numbers = (), **options: Unpack[Options]
+    ) -> Plan:
         """Pause autoscaling, save the sizes in the cluster, and take these groups to zero."""
-        names = names_in("groups", groups)
+        names, pins = names_in("groups", groups), Pins.of(nodes, from_size)
         return self._plan(
-            "turndown", {"groups": names}, options, lambda look, _: turndown.turndown(look, names)
+            "turndown", {"groups": names}, options, lambda look, _: turndown.turndown(look, names), pins
         )
 
     def turnup(self, groups: Names = (), **options: Unpack[Options]) -> Plan:
@@ -205,14 +204,7 @@ class Planner:
 
     def abandon(self, group: str | None = None, **options: Unpack[Options]) -> Plan:
         """Give up the unfinished run on this group, or all unfinished runs."""
-
-        def draft(look: Look, _: Request) -> Draft:
-            wanted = look.membership.group(group).group.id if group else None
-            runs = [run for run in look.state.open if not wanted or wanted in run.before]
-            steps = [Abandon(name=run.request.runbook, run_id=run.id) for run in runs]
-            return Draft(stages=[steps], notes=[] if steps else ["No run is unfinished."])
-
-        return self._plan("abandon", {"group": group}, options, draft)
+        return self._plan("abandon", {"group": group}, options, lambda look, _: turndown.abandon(look, group))
 
     def _drill(
         self,
@@ -229,5 +221,12 @@ class Planner:
         asked |= {"namespace": namespace, "image": None if image == PAUSE_IMAGE else image}
         return propose(self._resolver, runbook, asked, terms, lambda look, _: draft(look, setup=setup))
 
-    def _plan(self, runbook: str, asked: Mapping[str, object], options: Options, drafter: Drafter) -> Plan:
-        return propose(self._resolver, runbook, asked, terms_of(options), drafter)
+    def _plan(
+        self,
+        runbook: str,
+        asked: Mapping[str, object],
+        options: Options,
+        drafter: Drafter,
+        pins: Pins | None = None,
+    ) -> Plan:
+        return propose(self._resolver, runbook, asked, terms_of(options), drafter, pins)

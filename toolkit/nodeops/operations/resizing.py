@@ -21,6 +21,7 @@ class Resize(Step, frozen=True, kw_only=True):
     size: int
     zones: dict[str, int] = {}
     idle: tuple[str, ...] = ()  # instances that had no Ready Node before, which we do not wait for
+    succeeds: tuple[str, ...] = ()  # the instances that the new ones will replace
 
     def __str__(self) -> str:
         if self.start is not None and self.size < self.start:
@@ -39,9 +40,13 @@ class Resize(Step, frozen=True, kw_only=True):
         )
 
     def run(self, work: Work) -> None:
-        work.converge(lambda: self._write(work))
-        if self.start is None or self.size > self.start:
-            _await_ready(work, self.group, self.size, self.idle)
+        step = self
+        if self.succeeds:  # one that has been replaced by someone else needs no successor
+            alive = {member.instance.id for member in living(work.view(self.group)) if member.instance}
+            step = msgspec.structs.replace(self, size=self.size - len(set(self.succeeds) - alive))
+        work.converge(lambda: step._write(work))
+        if self.start is None or step.size > self.start:
+            _await_ready(work, self.group, step.size, self.idle)
 
     def _write(self, work: Work) -> Write | None:
         view = work.view(self.group)

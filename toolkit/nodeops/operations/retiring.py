@@ -5,21 +5,24 @@ takes first is simply skipped, and cannot cost a second node.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import msgspec
 
 from nodeops.errors import Failed, NodeopsError, TimedOut
-from nodeops.kube.objects import Node
+from nodeops.kube.objects import BEING_DELETED, Node
 from nodeops.membership.records import GroupView, Member
 from nodeops.model import Record
 from nodeops.operations import drain
 from nodeops.operations.look import Look, able, living
+from nodeops.operations.replacements import await_replacements
 from nodeops.operations.resizing import moved
 from nodeops.operations.step import READ_BACK_SECONDS, Review, Step, Work
 from nodeops.providers.base import Removes, Write
 from nodeops.text import some, span
 from nodeops.waiting import each, uncancelled
 
+HANDOVER_SECONDS = 120  # for which a victim that the autoscaler has begun to delete is left to it
 ROUNDS = 4  # of draining: a pod or a Node can turn up between a drain and the removal
 
 
@@ -50,7 +53,7 @@ class Retire(Step, frozen=True, kw_only=True):
 
     def members(self, view: GroupView) -> list[Member]:
         """The victims that are still there to be removed, in the plan's order."""
-        found = {m.instance.id: m for m in living(view) if m.instance and m.state != "deleting"}
+        found = {m.instance.id: m for m in living(view) if m.instance}
         return [found[victim.instance] for victim in self.victims if victim.instance in found]
 
     def review(self, look: Look) -> Review:
@@ -69,36 +72,24 @@ class Retire(Step, frozen=True, kw_only=True):
             self._remove(work)
         except NodeopsError:
             if not work.in_doubt.is_set():  # else the removal may yet land, and the nodes must stay empty
-                with uncancelled():
-                    self.undo(work)
+                with uncancelled(), suppress(NodeopsError):  # then the run stays open, and says so
+                    drain.lift_cordons(work, self.group)
             raise
         self._await_gone(work)
-
-    def undo(self, work: Work) -> None:
-        view = work.look.find(self.group)
-        instances = {victim.instance for victim in self.victims}
-        ids = {
-            m.instance.provider_id
-            for m in (view.members if view else ())
-            if m.instance and m.instance.id in instances
-        }
-        late = {node.name for node in work.look.resolver.nodes() if node.spec.provider_id in ids}
-        names = late | {victim.node for victim in self.victims if victim.node}
-        each(lambda name: drain.set_cordon(work.look.kube, name, None), sorted(names))
 
     def _remove(self, work: Work) -> None:
         drainer = drain.Drainer(work)
         for _ in range(ROUNDS):
             members = self._still_due(work)
             names = [member.name for member in members if member.node]
-            each(lambda name: drain.set_cordon(work.look.kube, name, work.run_id), names)
+            each(lambda name: drain.cordon(work, self.group, name), names)
             for name in names:
                 work.tell("cordoned", name)
             for name in names:
                 drainer.drain(name)
                 work.tell("drained", name)
             if work.resumed and members:  # the run that died may have evicted pods and not seen them replaced
-                drainer.await_replacements(work.workloads, work.terms.drain_timeout, None)
+                await_replacements(work, work.workloads, work.terms.drain_timeout, None)
             try:
                 return work.converge(lambda: self._write(work, drainer))
             except _Undrained as error:
@@ -107,12 +98,17 @@ class Retire(Step, frozen=True, kw_only=True):
 
     def _still_due(self, work: Work) -> list[Member]:
         """The victims to remove, provided that their going does not take the group below the plan's size."""
-        for _ in work.look.kube.transport.clock.polls(READ_BACK_SECONDS):
+        kube = work.look.kube
+        for gone in kube.transport.clock.polls(HANDOVER_SECONDS):
             view = work.view(self.group, relist=True)
             members = self.members(view)
-            # The target can fall a moment before a removal, ours or the autoscaler's, shows on the instance.
+            if gone < HANDOVER_SECONDS and any(_being_taken(m, kube.now().timestamp()) for m in members):
+                continue
             if not members or (view.group.target or 0) - len(members) >= self.size:
                 return members
+            # The target can fall a moment before a removal, ours or the autoscaler's, shows on the instance.
+            if gone >= READ_BACK_SECONDS:
+                break
         raise moved(view, self.size + len(members))
 
     def _write(self, work: Work, drainer: drain.Drainer) -> Write | None:
@@ -168,3 +164,13 @@ class Retire(Step, frozen=True, kw_only=True):
 
 def _names(members: Sequence[Member]) -> set[str]:
     return {member.node.name for member in members if member.node}
+
+
+def _being_taken(member: Member, now: float) -> bool:
+    """The autoscaler's taint holds the time at which it began. An old one is left over from a crash."""
+    begun = (
+        taint.value
+        for taint in (member.node.spec.taints if member.node else ())
+        if taint.key == BEING_DELETED
+    )
+    return any(not value.isdecimal() or now - int(value) < HANDOVER_SECONDS for value in begun)

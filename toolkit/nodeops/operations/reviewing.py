@@ -23,7 +23,6 @@ class Proposal:
 
     request: Request
     pinned: Request
-    command: str
     stages: Stages
     terms: Terms
     before: dict[str, Before]

@@ -19,10 +19,13 @@ RISKS = {
     "budgets": "are under a disruption budget that cannot hold",
 }
 HOSTNAME = "kubernetes.io/hostname"
-_PER_POD_LABELS = (
-    "statefulset.kubernetes.io/pod-name",
-    "apps.kubernetes.io/pod-index",
-    "controller-revision-hash",
+# Labels that come from a template. Others, such as a database's `role`, can differ between siblings.
+_SHARED_LABELS = (
+    "pod-template-hash",
+    "app.kubernetes.io/name",
+    "app.kubernetes.io/instance",
+    "app",
+    "k8s-app",
 )
 
 
@@ -70,7 +73,7 @@ def replaced_by_controller(pod: Pod) -> bool:
 
 
 def sibling_selector(pod: Pod) -> str:
-    return ",".join(f"{k}={v}" for k, v in pod.metadata.labels.items() if k not in _PER_POD_LABELS)
+    return ",".join(f"{k}={v}" for k, v in pod.metadata.labels.items() if k in _SHARED_LABELS)
 
 
 def health(owner: str, pods: Iterable[Pod]) -> tuple[int, int]:
@@ -82,8 +85,9 @@ def health(owner: str, pods: Iterable[Pod]) -> tuple[int, int]:
 def workload(pod: Pod, siblings: Iterable[Pod]) -> Workload:
     assert pod.controller
     owner, namespace = pod.controller, pod.metadata.namespace
-    name = f"{owner.kind} {namespace}/{owner.name}"
-    return Workload(namespace, owner.uid, name, sibling_selector(pod), *health(owner.uid, siblings))
+    return Workload(
+        namespace, owner.uid, owner.kind, owner.name, sibling_selector(pod), *health(owner.uid, siblings)
+    )
 
 
 def assess(layout: Layout, leaving: Sequence[Node], replaced: Collection[str]) -> Assessment:

@@ -4,6 +4,7 @@ A run that fails having changed no group is undone and closed. One that has chan
 to be resumed or abandoned.
 """
 
+import threading
 import time
 from collections import defaultdict
 from contextlib import nullcontext
@@ -13,11 +14,13 @@ import msgspec
 
 from nodeops.errors import Cancelled, Failed, NodeopsError, OutcomeUnknown
 from nodeops.kube.objects import Json
+from nodeops.operations.drain import lift_cordons
 from nodeops.operations.lock import LockLost
 from nodeops.operations.look import Look, before, digest
 from nodeops.operations.plan import OnProgress, Progress, StepResult
 from nodeops.operations.state import Ended, Run, State
 from nodeops.operations.step import Inconclusive, Moved, Review, Seen, Step, StepState, Work, flatten, restore
+from nodeops.text import some
 from nodeops.waiting import check_cancelled, each, uncancelled
 
 ENDED_KEPT = 50
@@ -53,22 +56,39 @@ class Abandon(Step, frozen=True, kw_only=True):
 
     run_id: str
 
+    @classmethod
+    def of(cls, run: Run) -> "Abandon":
+        return cls(name=run.request.runbook, run_id=run.id)
+
     def __str__(self) -> str:
         return f"Abandon the unfinished {self.name}: lift its cordons and restore what it set aside"
 
     def review(self, look: Look) -> Review:
-        return Review(notes=("Sizes stay as they are now. What a turndown has saved is kept for `turnup`.",))
+        owed = [step for run in look.state.open if run.id == self.run_id for step in _owed(run)]
+        kept = "It restores no size. What a turndown saved is kept for `turnup`."
+        return Review(notes=(*(f"It will also: {step}." for step in owed), kept))
 
     def run(self, work: Work) -> None:
+        """It always ends the run: one that could not be ended would block its groups for good."""
         for run in work.store.read().open:
             if run.id == self.run_id:
-                steps = flatten(restore(run.stages))
-                for number, step in enumerate(steps):
-                    if step.always and number not in run.done:
-                        step.run(replace(work, resumed=True))
-                for step in reversed(steps):
-                    step.undo(work)
+                theirs, left = replace(work, run_id=run.id, resumed=True), []
+                undoing = (step.undo for step in reversed(flatten(restore(run.stages))))
+                for action in (*(step.run for step in _owed(run)), lift_cordons, *undoing):
+                    try:
+                        action(theirs)
+                    except NodeopsError as error:
+                        check_cancelled()
+                        left.append(error.message)
                 close(work, run, "abandoned")
+                if left:
+                    why = some(dict.fromkeys(left), 3)
+                    raise Failed(f"The {self.name} is abandoned, but not all was put back: {why}")
+
+
+def _owed(run: Run) -> list[Step]:
+    """Its clean-up steps that have not run."""
+    return [step for n, step in enumerate(flatten(restore(run.stages))) if step.always and n not in run.done]
 
 
 class Runner:
@@ -79,6 +99,7 @@ class Runner:
         self._stages = restore(run.stages)
         self._steps = flatten(self._stages)
         self._done = set(run.done)
+        self._doubts = [threading.Event() for _ in self._steps]
         self._errors: list[NodeopsError] = []
         self.results = [
             StepResult(step.name, str(step), "pending", check=step.check or None) for step in self._steps
@@ -120,10 +141,12 @@ class Runner:
             with uncancelled() if step.always else nullcontext():
                 check_cancelled()
                 tell(str(step), None)
-                seen = step.run(replace(self._work, tell=tell)) or Seen("done", None)
+                seen = step.run(replace(self._work, tell=tell, in_doubt=self._doubts[number])) or Seen(
+                    "done", None
+                )
             self._done.add(number)
             with uncancelled():
-                self._work.store.update(self._with_done)
+                self._work.store.update_run(self._run.id, done=tuple(sorted(self._done.copy())))
         except NodeopsError as error:
             cause = LockLost() if self._work.lock.lost else error
             self._errors.append(cause)
@@ -131,14 +154,6 @@ class Runner:
             return False
         self._record(number, seen.state, time.monotonic() - begun, seen.detail)
         return True
-
-    def _with_done(self, state: State) -> Json:
-        done = tuple(sorted(self._done.copy()))
-        return {
-            "open": tuple(
-                msgspec.structs.replace(r, done=done) if r.id == self._run.id else r for r in state.open
-            )
-        }
 
     def _record(
         self, number: int, state: StepState, seconds: float | None = None, detail: str | None = None
@@ -154,6 +169,7 @@ class Runner:
                 close(self._work, self._run, "done")
                 return None
             if left := self._nothing_to_resume():
+                lift_cordons(self._work)
                 for step in reversed(self._steps):
                     step.undo(self._work)
                 close(self._work, self._run, "failed")
@@ -166,13 +182,16 @@ class Runner:
     def _nothing_to_resume(self) -> str | None:
         """If a failed run can be closed, a sentence on what it leaves."""
         restored = all(number in self._done for number, step in enumerate(self._steps) if step.always)
-        if not restored or self._work.in_doubt.is_set():
+        if not restored or any(doubt.is_set() for doubt in self._doubts):
             return None
         if self._run.restarts:
             return "The drill has cleaned up after itself."
+        if all(isinstance(step, Abandon) for step in self._steps):
+            return "Its groups are free again."
         if all(isinstance(error, Moved) for error in self._errors):
             return "None of our cordons is left."
-        for group, then in self._run.before.items():
+        stored = next((run for run in self._work.store.read().open if run.id == self._run.id), self._run)
+        for group, then in stored.before.items():
             if not (view := self._work.find(group)) or before(view) != then:
                 return None
         return "No node was removed, no size was changed, and none of our cordons is left."

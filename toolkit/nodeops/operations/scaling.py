@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from nodeops.errors import InputError, ReadFailed, Refused
 from nodeops.membership.records import GroupView, Member
+from nodeops.operations.arguments import Pins
 from nodeops.operations.look import Look, living
 from nodeops.operations.plan import Draft
 from nodeops.operations.resizing import Resize, idle_instances
@@ -37,22 +38,20 @@ def require_settled(view: GroupView) -> None:
         raise Refused(problem, "It is shrinking or being rolled. Plan again when that is over.")
 
 
-def scale(look: Look, sizes: dict[str, int], nodes: Sequence[str], from_sizes: Sequence[int]) -> Draft:
+def scale(look: Look, sizes: dict[str, int], pins: Pins) -> Draft:
     views = [look.group(name) for name in sizes]
     if len({view.group.id for view in views}) < len(views):
         raise InputError(f"Two of {some(sizes)} are the same group", "Name each group once.")
     steps: list[Step] = []
     notes: list[str] = []
     going: list[Member] = []
-    named = list(dict.fromkeys(nodes))
-    for number, (view, size) in enumerate(zip(views, sizes.values(), strict=True)):
+    named, starts = pins.nodes, [view.group.target for view in views]
+    for view, size in zip(views, sizes.values(), strict=True):
         group, start = view.group, view.group.target or 0
         if size == start:
             notes.append(_already(view))
             continue
-        if from_sizes and from_sizes[number] != start:
-            problem = f"{group.name} is at {start}, not at {from_sizes[number]} as it was for the preview"
-            raise Refused(problem, "Run it again without `confirm`, `from_size` and `nodes` for a new plan.")
+        pins.require_sizes(starts)
         notes += _within_bounds(look, view, size)
         if size > start:
             steps.append(
@@ -64,8 +63,7 @@ def scale(look: Look, sizes: dict[str, int], nodes: Sequence[str], from_sizes: S
             steps += shrink(view, victims, size)
     if steps and len(named) > len(going):
         raise _not_as_previewed(named, f"this plan removes {count(len(going), 'node')}")
-    pins = {"from_size": [view.group.target for view in views], "nodes": [member.name for member in going]}
-    return Draft(stages=[steps], notes=notes, pins=pins)
+    return Draft(stages=[steps], notes=notes, from_size=starts)
 
 
 def remove_nodes(look: Look, request: Request, nodes: Sequence[str]) -> Draft:
@@ -98,9 +96,18 @@ def replace_nodes(
             notes.append(f"{of.name} will be above its maximum of {of.max} while each successor comes up.")
         for first in range(0, len(members), at_once):
             batch = tuple(map(Victim.of, members[first : first + at_once]))
-            steps.append(Resize(group=of.id, name=of.name, start=size, size=size + len(batch), idle=idle))
+            steps.append(
+                Resize(
+                    group=of.id,
+                    name=of.name,
+                    start=size,
+                    size=size + len(batch),
+                    idle=idle,
+                    succeeds=tuple(v.instance for v in batch),
+                )
+            )
             steps.append(Retire(group=of.id, name=of.name, victims=batch, size=size, replaced=True))
-    return Draft(stages=[steps], notes=notes, pins={"nodes": list(nodes)})
+    return Draft(stages=[steps], notes=notes)
 
 
 def _already(view: GroupView) -> str:
@@ -142,7 +149,7 @@ def _by_group(
         member = look.membership.member(name)
         if member.source == "unknown":
             raise ReadFailed(member.error or f"Could not find out which group holds {name}")
-        if member.state == "deleting":
+        if member.state == "deleting" and not (member.instance and member.instance.state != "deleting"):
             notes.append(f"{name} is already going.")
         elif member.state == "orphaned":
             raise Refused(

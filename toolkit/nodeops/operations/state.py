@@ -40,10 +40,14 @@ class Workload(Record, frozen=True):
 
     namespace: str
     uid: str
+    kind: str
     name: str
     selector: str
     ready: int
     unready: int
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
 
 
 class Before(Record, frozen=True):
@@ -61,8 +65,7 @@ class Run(Record, frozen=True, kw_only=True):
     request: Request
     who: str
     started: datetime
-    command: str
-    pinned: Request  # as that command words it, with the nodes named
+    pinned: Request  # as its preview's command words it, with the nodes named
     allow: tuple[str, ...] = ()
     stages: tuple[tuple[Json, ...], ...]
     before: dict[str, Before]
@@ -81,6 +84,7 @@ class Down(Record, frozen=True, kw_only=True):
     """What turnup restores."""
 
     name: str
+    place: tuple[str, str]  # its provider and where that has it, since no Node may be left to say
     size: int
     zones: dict[str, int] = {}
     resume: bool  # whether it was turndown that paused autoscaling
@@ -121,11 +125,15 @@ def persist(read_and_write: Callable[[], T], attempts: int = 5) -> T:
     return read_and_write()
 
 
-def claimed_groups(kube: Kube) -> tuple[str, ...]:
-    """Only a hint for reads, so a reader who may not see the state goes without."""
+def claimed_groups(kube: Kube) -> dict[str, tuple[str, str] | None]:
+    """The groups that we have changed, with the place of those that are turned down.
+
+    It is only a hint for reads, so a reader who may not see the state goes without.
+    """
     with suppress(NodeopsError):
-        return Store(kube).read().groups
-    return ()
+        state = Store(kube).read()
+        return dict.fromkeys(state.groups) | {group: down.place for group, down in state.down.items()}
+    return {}
 
 
 class Store:
@@ -135,6 +143,12 @@ class Store:
 
     def read(self) -> State:
         return _parse(self._kube.get(CONFIG_MAPS, NAME, NAMESPACE))
+
+    def update_run(self, run_id: str, **fields: object) -> None:
+        replace = msgspec.structs.replace
+        self.update(
+            lambda state: {"open": tuple(replace(r, **fields) if r.id == run_id else r for r in state.open)}
+        )
 
     def update(self, change: Callable[[State], Json]) -> None:
         """Set the fields that `change` returns. It must give the same state when applied twice."""

@@ -6,7 +6,7 @@ however empty or full the group is. It runs below all other work, and ends by it
 
 from collections import Counter
 
-from nodeops.errors import ApiError
+from nodeops.errors import ignoring
 from nodeops.kube.objects import ZONE_LABEL, Json, Node, Object, Toleration
 from nodeops.kube.quantities import requests
 from nodeops.kube.resources import NODES, PODS, Resource, Right
@@ -151,8 +151,5 @@ class Unload(Step, frozen=True, kw_only=True):
 
 def _create(work: Work, resource: Resource[Object], name: str, body: Json, namespace: str | None) -> None:
     whole = {"apiVersion": resource.api_version, "metadata": {"name": name, "labels": {MARK: "true"}}, **body}
-    try:
+    with ignoring(409):  # it exists, from an attempt that went unanswered
         persist(lambda: work.look.kube.create(resource, whole, namespace), attempts=2)
-    except ApiError as error:
-        if error.status != 409:  # it exists, from an attempt that went unanswered
-            raise

@@ -15,7 +15,7 @@ from nodeops.operations.drills.load import Load, Unload, Weight
 from nodeops.operations.drills.staging import Install, PutBack, SaveCapture, Shield, Unbound, Uninstall
 from nodeops.operations.groups import Bound
 from nodeops.operations.look import Look, living
-from nodeops.operations.pausing import is_paused, pause_steps, resuming
+from nodeops.operations.pausing import Resume, Start, Stop, is_paused, pause_steps
 from nodeops.operations.plan import Draft
 from nodeops.operations.resizing import Resize
 from nodeops.operations.risks import to_evict
@@ -58,9 +58,10 @@ def scale_out(look: Look, groups: Sequence[str], setup: Setup) -> Draft:
         raise Refused(f"The cluster is at the autoscaler's cap of {cap} nodes", "Raise `--max-nodes-total`.")
     expect = partial(Expect, extra=extra, **_sizes(look, views))
     hold = HELD_LOOPS * (look.autoscaler.flags.seconds("scan-interval") or 10)
+    load = _load(look, weights, setup, 2 * setup.timeout + hold)
     drill = [
         *bring,
-        _load(look, weights, setup, 2 * setup.timeout + hold),
+        load,
         expect(check="scale-up", until="asked"),
         expect(check="nodes-ready", until="ready"),
         expect(check="cap-holds", until="held", seconds=hold, skip=None if extra < len(weights) else skip),
@@ -75,7 +76,7 @@ def scale_out(look: Look, groups: Sequence[str], setup: Setup) -> Draft:
             Unbound(group=group, name=name, min=size, max=size + 1, always=True)
             for group, name, size in bounds
         ],
-        [_put_back(view, 1) for view in views],
+        [_put_back(look, view, 1, load) for view in views],
     ]
     return Draft(stages=stages, notes=notes, restarts=True)
 
@@ -98,14 +99,17 @@ def manual_override(look: Look, group: str, setup: Setup) -> Draft:
     expect = partial(Expect, extra=1, **_sizes(look, [view]))
     pausing = pause_steps(look, [view])
     returns = _returns(look, [view], expect(check="scale-down", until="returned", most=2), quick=False)
+    load = _load(look, weights, setup, 4 * setup.timeout + returns.seconds)
     forced = [
-        _load(look, weights, setup, 4 * setup.timeout + returns.seconds),
+        load,
         expect(check="scale-up", until="asked"),
         expect(check="nodes-ready", until="ready"),
     ]
     by_hand = Resize(group=of.id, name=of.name, start=size + 1, size=size + 2, check="manual-scale")
-    stages: list[Sequence[Step]] = [forced, pausing, [by_hand], resuming(pausing), [returns], _tidy(setup)]
-    return Draft(stages=[*stages, resuming(pausing, always=True), [_put_back(view, 2)]], restarts=True)
+    stages: list[Sequence[Step]] = [forced, pausing, [by_hand], _resuming(pausing), [returns], _tidy(setup)]
+    return Draft(
+        stages=[*stages, _resuming(pausing, always=True), [_put_back(look, view, 2, load)]], restarts=True
+    )
 
 
 def _require_calm(look: Look) -> None:
@@ -189,7 +193,7 @@ def _sizes(look: Look, views: Sequence[GroupView]) -> dict[str, Any]:
 
 def _load(look: Look, weights: list[Weight], setup: Setup, deadline: float) -> Load:
     # Below the autoscaler's cutoff a pod would cause no scale-up.
-    priority = max(-1, int(look.autoscaler.flags.number("expendable-pods-priority-cutoff") or -1))
+    priority = max(-1, int(look.autoscaler.flags.number("expendable-pods-priority-cutoff") or 0))
     seconds = int(deadline) + 300
     return Load(
         namespace=setup.namespace,
@@ -218,6 +222,22 @@ def _tidy(setup: Setup) -> list[Step]:
     return [SaveCapture(always=True), Unload(namespace=setup.namespace, always=True)]
 
 
-def _put_back(view: GroupView, added: int) -> PutBack:
-    group, old = view.group, tuple(member.instance.id for member in living(view) if member.instance)
-    return PutBack(group=group.id, name=group.name, size=group.target or 0, added=added, old=old, always=True)
+def _resuming(pausing: Sequence[Step], always: bool = False) -> list[Step]:
+    return [
+        Start(groups=step.deployment.groups, always=always)
+        if isinstance(step, Stop)
+        else Resume(group=step.group, name=step.name, always=always)
+        for step in pausing
+    ]
+
+
+def _put_back(look: Look, view: GroupView, added: int, load: Load) -> PutBack:
+    return PutBack(
+        group=view.group.id,
+        name=view.group.name,
+        size=view.group.target or 0,
+        added=added,
+        old=tuple(member.instance.id for member in living(view) if member.instance),
+        until=look.kube.now() + timedelta(seconds=load.deadline),
+        always=True,
+    )

@@ -1,11 +1,13 @@
 """What a drill sets up beside its load, and how it puts everything back."""
 
 from dataclasses import replace
+from datetime import datetime
 
 from nodeops.capture import archive
 from nodeops.capture.reading import read_snapshot
 from nodeops.errors import NodeopsError
 from nodeops.kube.resources import NODES
+from nodeops.membership.records import Member
 from nodeops.operations import drain
 from nodeops.operations.drills.load import MARK
 from nodeops.operations.groups import patch_node
@@ -100,9 +102,10 @@ class PutBack(Step, frozen=True, kw_only=True):
     size: int
     added: int  # the most that can be the drill's doing
     old: tuple[str, ...]  # the instances that it began with
+    until: datetime  # when its load ends at the latest. What comes later is not its doing
 
     def __str__(self) -> str:
-        return f"Bring {self.name} back to {self.size}, if it is still above that"
+        return f"Drain and remove what the drill added to {self.name} above {self.size}, if any is left"
 
     def review(self, look: Look) -> Review:
         return Review(look.kube.denied(drain.RIGHTS))
@@ -114,9 +117,7 @@ class PutBack(Step, frozen=True, kw_only=True):
         look = Look(work.look.resolver)
         view = look.group(self.group)
         target = view.group.target or 0
-        new = [
-            m for m in choose(look, view, len(view.members)) if m.instance and m.instance.id not in self.old
-        ]
+        new = [member for member in choose(look, view, len(view.members)) if self._added(look, member)]
         victims = new[: max(0, len(living(view)) - self.size)]
         cost = assess(look.layout, [member.node for member in victims if member.node], ())
         if target > self.size + self.added or cost.findings() or len(living(view)) - len(victims) > self.size:
@@ -126,6 +127,12 @@ class PutBack(Step, frozen=True, kw_only=True):
         for step in shrink(view, victims, self.size):
             step.run(replace(work, look=look, workloads=cost.workloads, resumed=False))
         return None
+
+    def _added(self, look: Look, member: Member) -> bool:
+        if not member.instance or member.instance.id in self.old:
+            return False
+        born = member.instance.created or (member.node and member.node.metadata.creation_timestamp)
+        return (born or look.kube.now()) <= self.until
 
 
 class SaveCapture(Step, frozen=True, kw_only=True):

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from nodeops.errors import ApiError, ReadFailed
+from nodeops.errors import ApiError, ReadFailed, ignoring
 from nodeops.model import Gap, Instance, Inventory, NodeGroup, Taint
 from nodeops.providers.base import Site
 from nodeops.providers.exoscale.credentials import Account
@@ -84,11 +84,8 @@ def parse(reply: object, kind: type[T]) -> T:
 
 
 def unless(status: int, read: Callable[[], T]) -> T | None:
-    try:
+    with ignoring(status):
         return read()
-    except ApiError as error:
-        if error.status != status:
-            raise
     return None
 
 

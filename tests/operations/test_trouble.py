@@ -1,0 +1,79 @@
+"""Things that go wrong in the middle of a change, injected into the embedded sandbox."""
+
+import math
+
+import pytest
+
+from nodeops.errors import Failed, OutcomeUnknown, Refused
+from nodeops.sandbox.engine import wait_for
+from support.changes import before_eviction, connect, cordoned, members, stored
+
+
+def test_a_slow_cloud_s_refusal_is_a_failure_and_not_an_unknown(sandbox):
+    box, cluster = sandbox(), connect()
+    plan = cluster.plan.scale("workers", 7)
+    box.cloud.fail("write", status=403)
+    before_eviction(
+        cluster, lambda: setattr(box.cloud.traffic, "latency", 1.1)
+    )  # so that the lock is renewed
+    with pytest.raises(Failed, match="IAM role") as caught:
+        plan.apply("sandbox")
+    assert not isinstance(caught.value, OutcomeUnknown)
+    assert not cordoned(box) and not stored(box)["open"]
+
+
+def test_a_removal_that_may_yet_land_keeps_its_cordon_until_the_run_is_abandoned(sandbox):
+    box, cluster = sandbox(), connect(speed=20)
+    plan = cluster.plan.scale("workers", 7)
+    box.cloud.fail("write", status=504)
+    with pytest.raises(OutcomeUnknown, match="not sent again"):
+        plan.apply("sandbox")
+    assert cordoned(box) == set(plan.nodes)
+    box.cloud.fail("", status=403, times=math.inf)  # giving up needs no cloud
+    connect().plan.abandon("workers").apply("sandbox")
+    assert not cordoned(box) and not stored(box)["open"]
+
+
+@pytest.mark.parametrize(
+    ("call", "status"), [("list pods", 0), ("get nodes", 503), ("create pods/eviction", 429)]
+)
+def test_a_drain_outlasts_a_blip(sandbox, call, status):
+    box, cluster = sandbox(), connect(speed=5)
+    plan = cluster.plan.scale("workers", 7)
+    before_eviction(cluster, lambda: box.plane.traffic.fail(call, status=status, times=6))
+    plan.apply("sandbox")
+    assert len(members(box, "workers")) == 7
+
+
+def test_a_taint_left_by_a_crashed_autoscaler_does_not_keep_a_node(sandbox):
+    box = sandbox()
+    victim = min(members(box, "workers"))
+    taint = {"key": "ToBeDeletedByClusterAutoscaler", "value": "1700000000", "effect": "NoSchedule"}
+    box.api.patch(f"/api/v1/nodes/{victim}", {"spec": {"taints": [taint]}})
+    connect().plan.remove_nodes(victim).apply("sandbox")
+    assert victim not in members(box, "workers")
+
+
+def test_a_node_that_someone_else_has_replaced_gets_no_second_successor(sandbox):
+    box, cluster = sandbox(), connect()
+    first, second, *_ = sorted(members(box, "workers"))
+    plan = cluster.plan.replace_nodes([first, second])
+
+    def repair():
+        box.cloud.remove("workers", second)
+        box.cloud.resize("workers", 9)
+        wait_for(lambda: second not in members(box, "workers"), "the old one to go")
+
+    before_eviction(cluster, repair)
+    plan.apply("sandbox")
+    assert box.cloud.size("workers") == 8 and not {first, second} & members(box, "workers")
+
+
+def test_a_group_whose_nodes_never_come_is_an_unfinished_creation(sandbox):
+    box = sandbox()
+    box.machines.never_register = True
+    with pytest.raises(Failed, match="unfinished"):
+        connect().plan.create("extra", 1, like="workers", timeout=1).apply("sandbox")
+    assert "This resumes" in str(connect().plan.create("extra", 1, like="workers"))
+    with pytest.raises(Refused, match="unfinished create-group"):
+        connect().plan.scale("extra", 2)
