@@ -61,7 +61,7 @@ def progress(steps: Sequence[str], updates: Sequence[Progress]) -> View:
         ]
         rows.append((state, join(step, details)))
     said = [update.message for update in updates if update.step is None]
-    return [join(table(("state", "step"), rows), notes(said))]
+    return [join(heading("Progress"), table(("state", "step"), rows), notes(said))]
 
 
 def outcome(outcome: Outcome) -> View:

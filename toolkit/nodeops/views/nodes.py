@@ -49,7 +49,7 @@ def explorer(membership: Membership, loads: Loads | None = None) -> Markup:
     members = sorted(membership.members, key=lambda m: (STATES.index(m.state), _group_name(m), m.name))
     states = Counter(member.state for member in members)
     filters = [
-        tag("label.chip", tag("input", type="checkbox", value=state), badge(state), muted(number))
+        tag("label.chip", tag("input", type="checkbox", value=state), badge(state), " ", muted(number))
         for state, number in states.items()
     ]
     requested = ("CPU", "memory") if loads is not None else ()
@@ -119,7 +119,7 @@ def _tile(member: Member, loads: Loads | None) -> Markup:
 
 def _load_key() -> Markup:
     labels = [f"under {LOAD_STEPS[0]:.0%}", *(f"from {step:.0%}" for step in LOAD_STEPS)]
-    steps = (tag("span.badge", tag(f"span.sign.load.load{n}"), label) for n, label in enumerate(labels))
+    steps = (tag("span.badge", tag(f"span.sign.load.load{n}"), " ", label) for n, label in enumerate(labels))
     return tag("div.tools", muted("Requested CPU or memory, whichever is fuller:"), steps)
 
 
@@ -156,8 +156,14 @@ def close_up(member: Member, pods: Sequence[Pod] | None, answer: Child) -> Marku
     node, instance = member.node or Node(), member.instance
     labels = node.metadata.labels
     taints = [f"{t.key}{f'={t.value}' if t.value else ''}:{t.effect}" for t in node.spec.taints]
+    troubles = [
+        " ".join(filter(None, (f"{c.type}={c.status}", c.reason, c.message)))
+        for c in node.status.conditions
+        if c.status != ("True" if c.type == "Ready" else "False")
+    ]
     about: list[tuple[str, Child]] = [
         ("Problem", (instance.problem if instance else None) or member.error),
+        ("Conditions", _names(troubles)),
         ("Taints", _names(taints)),
         ("Labels", _names([f"{key}={value}" for key, value in labels.items()])),
     ]

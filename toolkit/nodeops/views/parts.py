@@ -31,7 +31,7 @@ def sign(state: str) -> Markup:
 
 
 def badge(state: str, label: Child = None) -> Markup:
-    return tag("span.badge", sign(state), label or state)
+    return tag("span.badge", sign(state), " ", label or state)
 
 
 def title(text: str, *aside: Child) -> Markup:
@@ -71,8 +71,10 @@ def empty(text: str) -> Markup:
 
 
 def stat(label: Child, value: Child, detail: Child = None) -> Markup:
-    parts = tag("div.muted", label), tag("div.value", "unknown" if value is None else value)
-    return tag("div.stat", parts, tag("div.muted", detail))
+    number = tag("strong.value", "unknown" if value is None else value)
+    return tag(
+        "div.stat", muted(label), " ", number, " ", muted(detail)
+    )  # one line, where styles are stripped
 
 
 def stats(*cards: Child) -> Markup:

@@ -58,7 +58,7 @@ def table(
         for number, row in enumerate(rows)
     )
     tally = f"{SHOWN} of {count(len(rows), 'row')}" if len(rows) > SHOWN else None
-    more = tag("button.more", "Show all", type="button", hidden=len(rows) <= SHOWN)
+    more = tag("button.more", "Show all", type="button") if tally else None
     grid = tag("table", tag("thead", tag("tr", names)), tag("tbody", body), data_shown=SHOWN)
     return join(tag("div.scroll", grid), tag("div.tally", muted(tally), more))
 

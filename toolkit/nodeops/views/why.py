@@ -24,8 +24,10 @@ def body(answer: Why) -> Markup:
     ]
     waiting = [(p.owner, p.pods, p.since, p.reason, tag("code", p.example)) for p in answer.pending]
     pending = searchable(("owner", "pods", "since (UTC)", "why", "longest waiting"), waiting)
+    # "It stays because..." is an explanation, and must not pass for a clean bill of health.
+    explains = answer.verdict == "nothing-wrong" and answer.about != "cluster"
     return join(
-        tag("div.verdict", callout(answer.verdict, answer.headline)),
+        tag("div.verdict", callout("info" if explains else answer.verdict, answer.headline)),
         missing(answer.missing),
         facts(answer.facts.items()),
         searchable(CHECK_COLUMNS[answer.about], checks) if checks else None,

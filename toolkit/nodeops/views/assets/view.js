@@ -30,7 +30,7 @@ window.nodeopsViews ??= (() => {
     const matching = found.length < rows.length ? `${number(found.length)} of ${number(rows.length)} rows match` : "";
     const cut = shown.size < found.length ? `showing ${shown.size} of ${number(found.length)}` : "";
     tally.textContent = [matching, cut].filter(Boolean).join(", ");
-    more.hidden = !cut;
+    if (more) more.hidden = !cut;
   }
 
   const scopeOf = (element) => element.closest(".finder") ?? element.closest(".scroll, .tally").parentElement;
