@@ -73,6 +73,13 @@ def test_an_endless_line_is_refused(monkeypatch):
         postmortem(text="x" * 20_000)
 
 
+def test_a_long_file_without_records_is_given_up_early(monkeypatch):
+    monkeypatch.setattr(sources, "PIECE", 1000)
+    monkeypatch.setattr(lines, "MOST_PREAMBLE", 100)
+    with pytest.raises(InputError, match="no record in its first 100 lines"):
+        postmortem(text="a\n" * 1_000_000)
+
+
 def test_a_huge_document_is_refused(monkeypatch):
     monkeypatch.setattr(sources, "PIECE", 1000)
     monkeypatch.setattr(documents, "LARGEST_DOCUMENT", 5000)

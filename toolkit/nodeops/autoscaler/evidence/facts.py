@@ -131,7 +131,7 @@ def status_facts(facts: Facts, status: Status) -> None:
         error = " ".join(filter(None, (group.error_code, group.error)))
         states = {
             "bounds": True,
-            "full": group.target is not None and group.target == group.max,
+            "full": bool(group.max) and group.target == group.max,
             "short": group.registered is not None and (group.target or 0) > group.registered,
             "backoff": group.scale_up == "Backoff",
             "group-unhealthy": group.health == "Unhealthy",

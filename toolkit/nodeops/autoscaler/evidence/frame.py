@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import polars as pl
 
 from nodeops.autoscaler.evidence.clock import TIME, Options
-from nodeops.autoscaler.evidence.matching import FIELDS
+from nodeops.autoscaler.evidence.matching import FIELDS, NAMES
 from nodeops.autoscaler.evidence.scrub import scrubbed
 from nodeops.autoscaler.evidence.table import ACTIONS
 from nodeops.model import Evidence
@@ -55,6 +55,7 @@ class Part:
     stretches: list[pl.DataFrame] = field(default_factory=list)
     streams: dict[tuple[str, str | None], Tally] = field(default_factory=dict)  # by form and pod
     objects: list[dict[str, object]] = field(default_factory=list)  # nodes, pods and the like
+    lines: int = 0
     unread_lines: int = 0
     unread: list[Evidence] = field(default_factory=list)
     outside: Tally = field(default_factory=lambda: Tally(""))  # records beyond since and until
@@ -96,13 +97,9 @@ def thinned(messages: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
 
 def safe(messages: pl.DataFrame) -> pl.DataFrame:
     """Without secrets, and short enough to quote."""
-    clean = scrubbed(pl.col("text", "detail"))
-    cut = (
-        pl.when(pl.col("text", "detail").str.len_chars() > MOST_QUOTED)
-        .then(pl.lit("…"))
-        .otherwise(pl.lit(""))
-    )
-    names = scrubbed(pl.col("group", "node", "pod")).str.head(300)
-    return messages.with_columns(names, clean).with_columns(
-        pl.col("text", "detail").str.head(MOST_QUOTED) + cut
+    names = (scrubbed(pl.col(name)).str.head(300) for name in NAMES)
+    messages = messages.with_columns(*names, scrubbed(pl.col("text")), scrubbed(pl.col("detail")))
+    texts = pl.col("text", "detail")
+    return messages.with_columns(
+        pl.when(texts.str.len_chars() > MOST_QUOTED).then(texts.str.head(MOST_QUOTED) + "…").otherwise(texts)
     )

@@ -23,6 +23,7 @@ from nodeops.errors import InputError
 from nodeops.model import Evidence
 
 LONGEST_LINE = 16 << 20  # a file with a longer one is refused
+MOST_PREAMBLE = 500_000  # lines before the first record
 SHOWN_UNREAD = 5
 _MOST_LINES = 300_000  # in a chunk
 _WORKERS = 2
@@ -47,6 +48,8 @@ def read_lines(part: Part, pieces: Iterator[str], options: Options, elsewhere: d
     with ThreadPoolExecutor(_WORKERS) as pool:
         try:
             for chunk, first_line in _chunks(pieces):
+                if part.lines > MOST_PREAMBLE and not (part.streams or part.outside.records):
+                    raise InputError(f"no record in its first {MOST_PREAMBLE:,} lines")
                 waiting.append(pool.submit(_read_chunk, part.file, chunk, first_line, clock, options))
                 if first_line == 1 or len(waiting) > _WORKERS:  # the first chunk sets the clock for the rest
                     _merge(part, waiting.popleft().result())
@@ -90,6 +93,7 @@ def _merge(part: Part, chunk: Part) -> None:
     part.messages += chunk.messages
     part.lookups += chunk.lookups
     part.stretches += chunk.stretches
+    part.lines += chunk.lines
     part.unread_lines += chunk.unread_lines
     part.unread = [*part.unread, *chunk.unread][:SHOWN_UNREAD]
     part.outside.add(chunk.outside.records, chunk.outside.first, chunk.outside.last)
@@ -105,6 +109,7 @@ def _merge(part: Part, chunk: Part) -> None:
 def _read_chunk(file: str, chunk: str, first_line: int, clock: Clock, options: Options) -> Part:
     part = Part(file)
     lines = unwrap(chunk, first_line)
+    part.lines = lines.height
     lines = lines.with_columns(pl.coalesce(_message.str.extract("|".join(CHATTER), 0), _message))
     lines = lines.with_columns(id=_message.hash())
     known = _known(lines.select("id", "message").unique("id"))

@@ -8,7 +8,7 @@ the start. Rows never name a source file, since those move between releases.
 
 MESSAGES: dict[str, tuple[str, ...]] = {
     # The process
-    "version": ("Cluster Autoscaler {release}",),
+    "version": ("^Cluster Autoscaler {release}",),
     "stopping": ("Received signal, attempting cleanup",),
     "scan-interval": ('FLAG: --scan-interval="{detail}"',),
     "leading": ("successfully acquired lease", "{} became leader"),
@@ -196,6 +196,9 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         " is unneeded since",
         " was unneeded for",
         " is in nodegroup",
+        " may be removed",
+        "nodes unremovable in the last",
+        "nodes found to be unremovable",
         "FindForInstance: found node group",
         "Set node group {group} size from",
         "Registering ASG {group}",
