@@ -71,6 +71,7 @@ def _series(name: str, points: Sequence[tuple[datetime, float | None]], colour: 
         name,
         (_at(time) for time, _ in known),
         (seconds for _, seconds in known),
+        cliponaxis=False,
         mode="lines+markers" if len(known) < 80 else "lines",
         line={"color": colour, "dash": dash, "width": 2 if len(known) < 80 else 1},
         **hover((f"{name}: {span(seconds)}", utc(time)) for time, seconds in known),

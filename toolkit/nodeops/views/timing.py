@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
-from nodeops.membership.timing import LookupTiming, Projection, Way
+from nodeops.membership.timing import LookupTiming, Way
 from nodeops.text import count, span
 from nodeops.views.figures import Json, axis, figure, hover, level, seconds_axis, trace
 from nodeops.views.markup import join, literal, tag
@@ -78,7 +78,10 @@ def _spread(ways: Sequence[Way]) -> Figure:
 
 
 def _projected(timing: LookupTiming) -> Figure:
-    points: Sequence[Projection] = timing.projections
+    # A round size next to this cluster's own would print its labels over ours.
+    points = [
+        p for p in timing.projections if p.nodes == timing.nodes or not 0.67 < p.nodes / timing.nodes < 1.5
+    ]
     sizes = [point.nodes for point in points]
 
     def line(way: str, name: str, seconds: list[float], details: list[str]) -> Json:
