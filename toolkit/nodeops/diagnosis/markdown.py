@@ -8,7 +8,7 @@ from nodeops.model import Finding
 from nodeops.text import one_line
 
 # Besides markup, what makes an autolink, a mention or a formula.
-_SPECIAL = re.compile(r"[\\`*_\[\]<>&|#!~$@]|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)[.)]")
+_SPECIAL = re.compile(r"[\\`*_\[\]<>&|#!~$@]|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )")
 
 
 def markdown(report: Postmortem) -> str:

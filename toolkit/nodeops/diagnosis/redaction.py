@@ -114,6 +114,6 @@ def _is_name(match: re.Match[str]) -> bool:
     word = match[0]
     if match.lastgroup:
         return True
-    if word.lower() in _VOCABULARY or not _SHAPE.search(word):
+    if re.sub(r"\.(gz|zst)$", "", word.lower()) in _VOCABULARY or not _SHAPE.search(word):
         return False
     return bool(_ADDRESS.fullmatch(word)) or not _HARMLESS.fullmatch(word)
