@@ -17,7 +17,7 @@ test: $(READY)
 	$(BIN)/pytest -q -n 3 -m "not long and not install"
 
 test-long: $(READY)
-	$(BIN)/pytest -q -n 3 -m long
+	$(BIN)/pytest -q -n 3 --dist loadgroup -m long
 
 test-installs: $(READY)
 	$(BIN)/pytest -q -n 2 -m install

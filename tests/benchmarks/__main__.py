@@ -38,6 +38,7 @@ def reading():
         command("`groups`", "groups"),
         probe("Membership, first picture", "widget", "membership", interface="widget"),
         probe("Lookup timing, cached ways", "call", "connect().time_lookups(per_node=False)"),
+        probe("Lookup timing, cached ways", "widget", "lookup_latency", interface="widget"),
         runbook("`inspect`", "inspect"),
     ]
 
@@ -72,7 +73,7 @@ def log(megabytes, profile, options, scratch):
     path = scratch / "autoscaler.log"
     write_log(path, megabytes * 1e6, profile)
     query = ";SELECT count(*) FROM all_logs WHERE log_body LIKE '%Failed to scale up%'"
-    peers = peer("grep", "grep", "-c", "Failed to scale up", path)
+    peers = peer("grep", "grep", "-c", "Failed to scale up", path, ok=(0, 1))
     if megabytes <= 500:  # beyond that it needs more memory and time than the rest together
         peers = peer("lnav", "lnav", "-n", "-c", query, path) + peers
     whole = f"nodeops.postmortem({str(path)!r})"

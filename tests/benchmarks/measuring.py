@@ -76,10 +76,10 @@ def runbook(name, which, ok=(0,), versus=(), **parameters):
     return Case(name, "runbook", [*NODEOPS, "run", which, *pairs], list(versus), ok)
 
 
-def peer(name, program, *arguments):
+def peer(name, program, *arguments, ok=(0,)):
     """A list of one case, or of none if the program is not installed."""
     if found := shutil.which(program):
-        return [Case(name, "peer", [found, *map(str, arguments)])]
+        return [Case(name, "peer", [found, *map(str, arguments)], ok=ok)]
     print(f"{program} is not on PATH, so it is left out.", file=sys.stderr)
     return []
 

@@ -101,6 +101,34 @@ def raw_bytes():
         notes.append(f"{len(data) / 1e6:.1f} MB")
 
 
+def widget(name, *arguments):
+    """From opening a panel, or pressing its button, until the kernel has the page that answers."""
+    imported("nodeops.views.widgets", "nodeops.operations.planner", "nodeops.diagnosis.postmortem")
+    forms = {
+        "scale": ("plan", "plan", {"group": "workers", "size": "".join(arguments), "nodes": ""}),
+        "lookup_latency": ("result", "measure", {"sample": "10", "budget": "100"}),
+        "postmortem": ("result", "read", {"paths": "".join(arguments), "since": "", "until": ""}),
+    }
+
+    def opened():
+        panel = getattr(nodeops.widgets, name)(*([] if name == "postmortem" else [nodeops.connect()]))
+        panel.begin()
+        while "cluster" in panel.SLOTS and not panel.views.get("cluster"):
+            time.sleep(0.005)
+        return panel
+
+    panel = opened() if name in forms else None
+    with timed():
+        if not panel:
+            opened()
+            return
+        slot, action, fields = forms[name]
+        panel.receive(action, fields)
+        while panel.busy(slot):
+            time.sleep(0.005)
+    assert panel.views.get(slot) and not panel.views.get("error"), panel.views
+
+
 def call(expression, *modules):
     """Any one call on a new connection."""
     imported(*modules)

@@ -113,6 +113,7 @@ class Work:
     breakable: frozenset[str]  # the budgets that the plan said it would break
     tell: Callable[[str, str | None], None]  # progress: a message, and the node that it is about
     note: Callable[[str], None]  # for the record
+    heard: set[object] = field(default_factory=set)  # the events that a step has shown
     in_doubt: threading.Event = field(default_factory=threading.Event)  # a write may yet land
 
     def find(self, group_id: str, relist: bool = False) -> GroupView | None:

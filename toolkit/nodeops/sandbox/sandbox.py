@@ -7,6 +7,7 @@ import pkgutil
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -92,6 +93,8 @@ class Sandbox:
         self.kubeconfig = self.plane.write_kubeconfig(self.home / "kubeconfig")
         world = self.world = World(self.plane, self.home, self._nodes, self._latency, self._bare)
         stack.callback(world.close)
+        if isinstance(self._autoscaler, Path):  # it would take the new-born stray for a scale-up under way
+            world.groups = {name: replace(group, unregistered=0) for name, group in world.groups.items()}
         world.autoscaler_args = self._autoscaler_args
         module = importlib.import_module(f"{clouds.__name__}.{self.provider}")
         cloud: StandIn = world.engine.call(module.Cloud, world, **self._options)

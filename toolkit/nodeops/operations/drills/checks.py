@@ -136,7 +136,6 @@ class _Observer:
         self._since = kube.now() - timedelta(seconds=2)
         self._events = Mirror(kube, EVENTS, "source=cluster-autoscaler")
         self._pending = Mirror(kube, PODS, "status.phase=Pending")
-        self._told: set[tuple[str, int | None]] = set()
         self.strangers: set[str] = set()  # unschedulable pods that are not the drill's
         self.grew = False
         self.trouble: str | None = None
@@ -166,9 +165,9 @@ class _Observer:
     def _tell(self, event: Event) -> bool:
         """Show it if it is new. True if it may mean that a size has moved."""
         key, at = (event.metadata.uid, event.count), event.last_timestamp or event.event_time
-        if key in self._told or not at or at < self._since:
+        if key in self._work.heard or not at or at < self._since:
             return False
-        self._told.add(key)
+        self._work.heard.add(key)
         said = f"{event.reason}: {scrub(event.message)}"
         self._work.tell(f"event {said}", None)
         if event.reason in _TROUBLE:
