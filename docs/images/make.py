@@ -39,7 +39,7 @@ def membership(lab, box):
     box.api.patch(f"/api/v1/nodes/{workers[2]}", {"spec": {"unschedulable": True}})
     lab.open("membership")
     panel = lab.notebook.locator(".nodeops-panel")
-    expect(panel.get_by_text("2 not-ready")).to_be_visible()
+    expect(panel.get_by_text("2 not-ready").first).to_be_visible()
     snap(lab, "membership", panel.locator("form"), panel.locator(".scroll:has([data-pick])"))
     lab.close()
 

@@ -13,7 +13,7 @@ from nodeops.runner.parameters import checked, declared
 CELL = """
 name: str = "a=b # c"  # A selector.
 size: int | None = None
-sizes: int | list[int] = 0
+sizes: Union[int, list[int]] = 0
 nodes: list[str] = []
 wait: float = 600
 force: bool = False

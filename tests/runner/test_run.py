@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -33,7 +34,8 @@ def test_a_preview_changes_nothing_and_its_command_applies_it(sandbox):
     assert (done.returncode, record["outcome"], box.cloud.size("workers")) == (0, "done", 7)
     assert {step["state"] for step in record["steps"]} == {"done"}
     assert "scale on sandbox: done" in done.stdout
-    assert planned["result"]["nodes"][0] in done.stderr
+    assert re.search(rf"^\d\d:\d\d:\d\dZ \[1\] {planned['result']['nodes'][0]}: gone$", done.stderr, re.M)
+    assert record["cluster"]["context"] == "sandbox"
     nbformat.validate(nbformat.read("applied/executed.ipynb", 4))
     for text in (left_in("applied"), Path("applied/report.html").read_text()):
         assert not [
@@ -195,6 +197,7 @@ def test_the_demo_does_the_main_job():
     assert done.returncode == 0, done.stderr
     for part in ("workers", "per-node", "projected", "slow-loop"):
         assert part in done.stdout
+    assert "Skipped" not in done.stdout
     assert done.stdout.count("scale on sandbox: done") == 2
     assert done.stderr.splitlines()[-1] == "Report: demo/report.html"
     assert "Plotly.newPlot" in Path("demo/report.html").read_text()

@@ -7,6 +7,7 @@ import shlex
 from pathlib import Path
 
 import nbformat
+import papermill
 import pytest
 
 from nodeops.errors import ReadFailed, Refused
@@ -29,6 +30,10 @@ def test_a_runbook_is_clean_and_explained(name):
     assert not [cell for cell in document["cells"] if cell.get("outputs") or cell.get("execution_count")]
     assert [cell["metadata"] for cell in document["cells"] if cell["metadata"]] == [{"tags": ["parameters"]}]
     assert "widgets" not in notebook.text
+    # Or plain papermill warns that a parameter it was given is unknown.
+    assert list(papermill.inspect_notebook(catalog.bundled("runbooks") / f"{name}.ipynb")) == list(
+        notebook.parameters
+    )
     assert all(parameter.help for parameter in notebook.parameters.values())
     assert name == "postmortem" or set(Settings.__struct_fields__) <= set(notebook.parameters)
     usual = {"confirm": "", "timeout": Terms().timeout, "drain_timeout": Terms().drain_timeout}

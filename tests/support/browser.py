@@ -30,6 +30,8 @@ FLAGS = [
 LAB_SETTINGS = {
     # Off by default. With it on, the tests see the most that a saved notebook can hold.
     "@jupyter-widgets/jupyterlab-manager/plugin": {"saveState": True},
+    # On a slow machine its timer would fire during a test, and could collide with the test's own save.
+    "@jupyterlab/docmanager-extension/plugin": {"autosave": False},
 }
 
 expect.set_options(timeout=PATIENCE_MS)
@@ -90,6 +92,15 @@ class Lab:
     def run_all(self):
         self.command("notebook:run-all-cells")
         expect(self.notebook.locator(".nodeops-panel form").first).to_be_visible()
+
+    def add_cell(self, source):
+        """Type a new cell below the current one, and run it."""
+        self.command("notebook:insert-cell-below")
+        script = (
+            "source => jupyterapp.shell.currentWidget.content.activeCell.model.sharedModel.setSource(source)"
+        )
+        self.page.evaluate(script, source)
+        self.command("notebook:run-cell")
 
     def evaluate(self, code, cell=None, typing=False):
         """Run code in the notebook's kernel, as if from the cell with this ID."""

@@ -118,6 +118,16 @@ def test_membership_is_live_searchable_and_explains_a_node(lab, box):
     expect(panel.locator(".tiles i.load.picked")).to_have_text(re.compile(r"^\d+$"))
 
 
+def test_our_frames_draw_themselves_whole_and_others_are_left_alone(lab, box):
+    lab.open("scale")
+    lab.add_cell("cluster.nodes().sort('node')")
+    ours = lab.notebook.locator(".jp-RenderedHTML .nodeops tbody")
+    for machine in box.cloud.members("workers"):
+        expect(ours).to_contain_text(machine.name)
+    lab.add_cell("cluster.nodes().select('node')")
+    expect(lab.notebook.locator("table.dataframe")).to_have_count(1)
+
+
 def test_running_a_cell_again_ends_its_old_panel(lab):
     lab.open("scale")
     lab.evaluate("first = nodeops.widgets.scale(cluster); first", cell="again", typing=True)
@@ -140,6 +150,7 @@ def test_lookups_are_measured_once_when_asked(lab, box):
     expect(lab.notebook.locator(".stat").first).to_contain_text("projected")
     expect(lab.notebook.locator(".js-plotly-plot")).to_have_count(3)
     assert box.cloud.calls["get-instance"] == 4
+    assert lab.notebook.locator(".scroll").last.evaluate("box => box.scrollWidth <= box.clientWidth")
 
 
 def test_a_scale_needs_the_name_and_a_double_click_applies_it_once(lab, box):

@@ -6,11 +6,13 @@ from nodeops.views.display import bundles
 from support.browser import MARKUP
 from support.browser_text import Parsed
 
+RECORD = {"runbook": "mine", "outcome": "done", "error": None, "cluster": None}
+RECORD |= {"started": "2025-03-07T03:00:00Z", "finished": "2025-03-07T03:05:00Z"}
 
-def notebook(*outputs, prose=""):
-    return v4.new_notebook(
-        cells=[v4.new_markdown_cell(prose), v4.new_code_cell("the_code()", outputs=list(outputs))]
-    )
+
+def run_report(*outputs, prose="", **record):
+    cells = [v4.new_markdown_cell(prose), v4.new_code_cell("the_code()", outputs=list(outputs))]
+    return report.of_run(v4.new_notebook(cells=cells), RECORD | record)
 
 
 def outputs_of(result):
@@ -19,7 +21,7 @@ def outputs_of(result):
 
 def test_plotly_is_included_once_and_only_where_there_is_a_figure(results):
     assert len(report.of_result(results["plan"])) < 50_000
-    page = report.of_notebook(notebook(*outputs_of(results["timing"]), *outputs_of(results["quota"])))
+    page = run_report(*outputs_of(results["timing"]), *outputs_of(results["quota"]))
     parsed = Parsed([page])
     assert len(parsed.all("script")) == 3 and len(parsed.all("style")) == 1
     assert sum("data-figure" in attributes for attributes in parsed.all("div")) == 4
@@ -45,8 +47,18 @@ def test_a_notebook_shows_prose_and_outputs_without_code_widgets_or_credentials(
         v4.new_output("display_data", {"image/png": "AAAA"}),
         v4.new_output("error", ename="Refused", evalue="No: password=hunter2hunter2", traceback=["frame"]),
     )
-    page = report.of_notebook(notebook(*outputs, prose="# Title"))
+    page = run_report(*outputs, prose="# Title")
     parsed = Parsed([page])
-    assert f"Title printed {MARKUP} token=[redacted] bold" in parsed.text and "Refused: No:" in parsed.text
+    assert f"printed {MARKUP} token=[redacted] bold" in parsed.text
     assert [image["src"] for image in parsed.all("img")] == ["data:image/png;base64,AAAA"]
     assert not [word for word in ("the_code", "typed", "hunter2") if word in page]
+
+
+def test_a_report_opens_with_how_and_where_the_run_ended():
+    cluster = {"context": MARKUP, "address": "https://prod.example"}
+    printed = v4.new_output("stream", text="working")
+    text = Parsed(
+        [run_report(printed, prose="# Title", outcome="failed", error=MARKUP, cluster=cluster)]
+    ).text
+    assert f"Title ✕ Failed. {MARKUP} Cluster {MARKUP} at https://prod.example Ran" in text
+    assert "2025-03-07 03:00:00 to 2025-03-07 03:05:00 UTC working" in text

@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 from datetime import UTC, datetime
+from typing import get_args, get_type_hints
 
 import msgspec
 import plotly.graph_objects as go
@@ -15,10 +16,11 @@ import nodeops
 from nodeops.diagnosis.report import Entry, Postmortem
 from nodeops.errors import Failed
 from nodeops.kube.fit import Layout
+from nodeops.operations.plan import Outcome, StepResult
 from nodeops.views import findings, nodes, tables
 from nodeops.views.catalog import view_of
 from nodeops.views.markup import tag
-from nodeops.views.theme import tone_of
+from nodeops.views.theme import INFO, tone_of
 from support import objects
 from support.browser import MARKUP
 from support.browser_text import Parsed
@@ -73,6 +75,7 @@ def test_without_the_cloud_totals_are_unknown_and_not_zero(sandbox):
         text = shown(cluster).text
     assert "Instances unknown" in text
     assert "Missing:" in text
+    assert "target and bounds unknown" in text
 
 
 def test_empty_results_say_so(results):
@@ -120,6 +123,21 @@ def test_an_error_shows_how_far_the_work_got(results):
     assert "Failed. It broke." in shown(error).text and "Drain and remove" in shown(error).text
 
 
+@pytest.mark.parametrize("word", get_args(get_type_hints(Outcome)["outcome"]))
+def test_every_outcome_is_drawn_in_a_tone_of_its_own(word):
+    assert word in shown(Outcome(runbook="drill", cluster="prod", outcome=word)).text.lower()
+    assert tone_of(word) != INFO
+
+
+def test_a_drill_leads_with_its_checks():
+    steps = StepResult("", "Add load", "done", 1), StepResult("", "Grow", "done", 42, "3 -> 4", "scale-up")
+    checks = {"scale-up": "passed", "cap-holds": "skipped"}
+    text = shown(Outcome(runbook="drill", cluster="prod", outcome="done", steps=steps, checks=checks)).text
+    assert (
+        text.index("✓ passed scale-up Grow 3 -> 4 42 s") < text.index("skipped cap-holds") < text.index("Add")
+    )
+
+
 def test_an_unexpected_error_is_scrubbed():
     assert shown(ValueError("bad token=hunter2hunter2")).text.endswith("bad token=[redacted]")
 
@@ -145,8 +163,9 @@ def test_an_entry_with_no_time_is_listed_but_not_drawn():
     assert [x for trace in parsed.figures[0]["data"] for x in trace["x"]] == ["2025-03-07 00:00:00.000"]
 
 
-@pytest.mark.parametrize("module", ["report", "changes", "membership", "timing", "widgets"])
-def test_drawing_imports_no_heavy_library(module):
+def test_drawing_imports_no_heavy_library():
     heavy = {"plotly", "polars", "numpy", "ipywidgets", "nbconvert"}
-    code = f"import sys, nodeops.views.{module}; print(*sys.modules.keys() & {heavy})"
+    code = (
+        f"import sys; from nodeops.views import report, timing, widgets; print(*sys.modules.keys() & {heavy})"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []

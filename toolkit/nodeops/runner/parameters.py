@@ -159,8 +159,10 @@ def _union(annotation: ast.expr) -> tuple[str, ...]:
     match annotation:
         case ast.BinOp(left=left, right=right):
             return _union(left) + _union(right)
-        case ast.Subscript(value=ast.Name(id="Optional"), slice=inner):
+        case ast.Subscript(value=ast.Name(id="Optional" | "Union"), slice=inner):
             return _union(inner)
+        case ast.Tuple(elts=members):
+            return tuple(kind for member in members for kind in _union(member))
     return (ast.unparse(annotation).lower(),)
 
 

@@ -54,6 +54,7 @@ class RunRecord:
             "format": FORMAT,
             "runbook": runbook,
             "parameters": parameters,
+            "cluster": None,
             "outcome": "unfinished",
             "exit_code": None,
             "error": None,

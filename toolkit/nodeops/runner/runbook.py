@@ -7,6 +7,7 @@ import ast
 import dataclasses
 import os
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -46,7 +47,9 @@ class Runbook:
         return self._given(("allow", "drain_timeout", "timeout"))
 
     def connect(self) -> "Cluster":
-        return nodeops.connect(**self._given(Settings.__struct_fields__))
+        cluster = nodeops.connect(**self._given(Settings.__struct_fields__))
+        report(cluster={"context": cluster.kube.context, "address": cluster.kube.address})
+        return cluster
 
     def file(self, stem: str, suffix: str) -> str:
         """A new path for a file that belongs with the record: in its folder, or else in the working one."""
@@ -70,7 +73,7 @@ class Runbook:
         steps = _pending(plan)
 
         def progress(update: "Progress") -> None:
-            print(update, file=sys.stderr, flush=True)
+            print(f"{datetime.now(UTC):%H:%M:%S}Z", update, file=sys.stderr, flush=True)
             if update.step is not None and steps[update.step]["state"] != update.state:
                 steps[update.step] |= {"group": update.group, "state": update.state}
                 report(steps=[*self._applied, *steps])

@@ -67,12 +67,11 @@ def _leave(record: RunRecord, document: Any) -> None:
     try:
         record.save()
         if document:
-            from nodeops.views.report import of_notebook
+            from nodeops.views.report import of_run
 
             text = json.dumps(document, indent=1)
             (record.folder / NOTEBOOK).write_text(f"{text}\n", encoding="utf-8")
-            page = of_notebook(document, f"nodeops run {record.fields['runbook']}")
-            (record.folder / REPORT).write_text(page, encoding="utf-8")
+            (record.folder / REPORT).write_text(of_run(document, record.fields), encoding="utf-8")
             say(f"Report: {record.folder / REPORT}")
     except Exception as error:
         say(f"Warning: the record in {record.folder} is incomplete: {error}")

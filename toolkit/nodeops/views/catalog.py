@@ -25,6 +25,7 @@ VIEWS = {
     "polars.dataframe.frame.DataFrame": "tables:frame",
     "builtins.Exception": "catalog:error",
 }
+_MILDER = {Refused: "refused", Cancelled: "cancelled"}
 
 
 def view_of(result: object) -> View:
@@ -45,11 +46,5 @@ def error(problem: Exception) -> View:
         return [callout("error", f"{type(problem).__name__}:", scrub(str(problem)))]
     if problem.result is not None:  # the record of how far it got tells of the error too
         return view_of(problem.result)
-    state = (
-        "refused"
-        if isinstance(problem, Refused)
-        else "cancelled"
-        if isinstance(problem, Cancelled)
-        else "error"
-    )
+    state = next((word for kind, word in _MILDER.items() if isinstance(problem, kind)), "error")
     return [callout(state, f"{problem.message.rstrip('.')}.", problem.advice)]

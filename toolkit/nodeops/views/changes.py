@@ -4,18 +4,11 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
-from nodeops.operations.plan import Outcome, Plan, Progress
+from nodeops.operations.plan import Outcome, Plan, Progress, StepResult
 from nodeops.text import count
 from nodeops.views.markup import Child, join, tag
-from nodeops.views.parts import View, badge, callout, heading, muted, notes, title
+from nodeops.views.parts import View, badge, callout, ending, heading, muted, notes, sentence, title
 from nodeops.views.tables import duration, searchable, table
-
-_ENDINGS = {
-    "done": "Done.",
-    "failed": "Failed.",
-    "cancelled": "Cancelled.",
-    "unknown": "The outcome is unknown. Look at the cluster before trying again.",
-}
 
 
 def plan(plan: Plan) -> View:
@@ -23,12 +16,8 @@ def plan(plan: Plan) -> View:
         title(f"Plan: {plan.runbook}", "on ", tag("strong", plan.cluster), f" at {plan.address}")
     ]
     parts += [callout("blocked", "Blocked.", blocker) for blocker in plan.blockers]
-    if not plan.steps:
-        parts.append(callout("done", "Nothing to do."))
-    elif not plan.blockers:
-        cost = f"removes {count(len(plan.nodes), 'node')} and evicts {count(len(plan.moves), 'pod')}"
-        harm = cost if plan.nodes or plan.moves else "removes no node and evicts no pod"
-        parts.append(callout("preview", f"This plan {harm}.", "Planning changes nothing."))
+    if not plan.blockers:
+        parts.append(_cost(plan) if plan.steps else callout("done", "Nothing to do."))
     parts += [tag("ol.steps", (tag("li", step) for step in plan.steps)), notes(plan.notes)]
     if plan.nodes:
         parts.append(_leaving(plan))
@@ -42,6 +31,12 @@ def plan(plan: Plan) -> View:
     if plan.command and plan.steps and not plan.blockers:
         parts += [heading("To apply it from a shell"), tag("pre.command", plan.command)]
     return [join(parts)]
+
+
+def _cost(plan: Plan) -> Markup:
+    cost = f"removes {count(len(plan.nodes), 'node')} and evicts {count(len(plan.moves), 'pod')}"
+    harm = cost if plan.nodes or plan.moves else "removes none of the present nodes and evicts no pod"
+    return callout("previewed", f"This plan {harm}.")
 
 
 def _leaving(plan: Plan) -> Markup:
@@ -65,22 +60,30 @@ def progress(steps: Sequence[str], updates: Sequence[Progress]) -> View:
 
 
 def outcome(outcome: Outcome) -> View:
-    rows = [
-        (
-            step.state,
-            step.group or None,
-            join(step.step, tag("div.muted", step.detail)),
-            duration(step.seconds),
-        )
-        for step in outcome.steps
-    ]
+    rows = [(step.state, step.group or None, _told(step), duration(step.seconds)) for step in outcome.steps]
     groups = [badge(state, f"{group}: {state}") for group, state in outcome.groups.items()]
     return [
         join(
             title(f"Outcome: {outcome.runbook}", "on ", tag("strong", outcome.cluster)),
-            callout(outcome.outcome, _ENDINGS[outcome.outcome], outcome.error),
+            ending(outcome.outcome, outcome.error),
+            (_checks(outcome), heading("All steps")) if outcome.checks else None,
             tag("div.tools", groups) if len(groups) > 1 else None,
             table(("state", "group", "step", "took"), rows, "There was nothing to do."),
             notes(outcome.notes),
         )
     ]
+
+
+def _checks(outcome: Outcome) -> Markup:
+    """What a drill was run to find out."""
+    steps = {step.check: step for step in outcome.steps}
+    rows = [
+        (result, tag("strong", check), step and _told(step), step and duration(step.seconds))
+        for check, result in outcome.checks.items()
+        for step in [steps.get(check)]
+    ]
+    return join(heading("Checks"), table(("outcome", "check", "what was seen", "took"), rows))
+
+
+def _told(step: StepResult) -> Markup:
+    return join(step.step, tag("div.muted", sentence(step.detail or "")))

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 Bundle = dict[str, Any]
 
-# Results that read well as the last line of a cell. Others' types, polars' among them, are left alone.
+# Results that read well as the last line of a cell. Others' types are left alone.
 _OURS = (
     ("nodeops.model", "Record"),
     ("nodeops.membership.records", "Membership"),
@@ -29,6 +29,17 @@ def register() -> None:
         formatter = kernel().shell.display_formatter.ipython_display_formatter
         for module, name in _OURS:
             formatter.for_type_by_name(module, name, show)
+        formatter.for_type_by_name("polars.dataframe.frame", "DataFrame", _show_our_frame)
+
+
+def _show_our_frame(frame: Any) -> None:
+    """polars would show ten rows of it and cut the IDs short. A frame with other columns is the user's."""
+    from nodeops.cluster import CALL_COLUMNS
+    from nodeops.membership.records import GROUP_COLUMNS, NODE_COLUMNS
+
+    if frame.columns not in map(list, (GROUP_COLUMNS, NODE_COLUMNS, CALL_COLUMNS)):
+        raise NotImplementedError  # IPython then draws it in the usual way
+    show(frame)
 
 
 def show(result: object) -> None:

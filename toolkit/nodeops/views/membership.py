@@ -31,13 +31,10 @@ def membership(membership: Membership) -> View:
 
 
 def summary(membership: Membership, name: str = "Membership") -> Markup:
-    states = Counter(member.state for member in membership.members)
-    views, unwell = membership.groups, states.total() - states["ready"]
+    views, unwell = membership.groups, sum(member.state != "ready" for member in membership.members)
     providers = ", ".join(dict.fromkeys(view.group.provider for view in views))
     ready = sum(node.ready for node in membership.nodes)
-    trouble = [
-        tag("span", badge(state, states[state]), title=state) for state in nodes.STATES[:-1] if states[state]
-    ]
+    trouble = _trouble(membership.members)
     return join(
         title(name, as_of(membership.as_of)),
         missing(membership.gaps),
@@ -85,6 +82,8 @@ def groups(membership: Membership) -> Markup:
 def _gauge(view: GroupView) -> Markup:
     """Each group has its own scale, so that a small one is not lost beside a large one."""
     group = view.group
+    if group.target is None and group.max is None:  # a full bar would say that it has all it asked for
+        return muted("target and bounds unknown")
     full = max(group.max or 0, group.target or 0, len(view.members), 1)
 
     def placed(kind: str, start: int, length: int, hint: str) -> Markup:
@@ -108,9 +107,13 @@ def _by_state(members: Iterable[Member]) -> list[tuple[str, int]]:
     return [(state, states[state]) for state in reversed(nodes.STATES) if states[state]]
 
 
+def _trouble(members: Iterable[Member]) -> list[Markup]:
+    return [badge(state, f"{n:,} {state}") for state, n in _by_state(members) if state != "ready"]
+
+
 def _remarks(view: GroupView) -> Iterable[Child]:
     group = view.group
-    yield from (badge(state, f"{n:,} {state}") for state, n in _by_state(view.members) if state != "ready")
+    yield from _trouble(view.members)
     if group.target is not None and group.max is not None and group.target >= group.max > (group.min or 0):
         yield badge("symptom", "at max")
     for status in view.statuses:

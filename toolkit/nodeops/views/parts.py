@@ -15,6 +15,13 @@ Figure = dict[str, Any]  # plotly's JSON
 Block = Markup | Figure
 View = list[Block]
 
+# Every other outcome, such as `done` or `failed`, speaks for itself.
+_ENDINGS = {
+    "previewed": "Previewed. Nothing was changed.",
+    "unknown": "The outcome is unknown. Look at the cluster before trying again.",
+    "invalid": "Bad input.",
+}
+
 
 def framed(content: Child) -> Markup:
     """Where our style applies. JupyterLab would typeset text between dollar signs as mathematics."""
@@ -57,6 +64,11 @@ def callout(state: str, lead: str, rest: str | None = None) -> Markup:
     return tag(f"div.callout.{tone_of(state).name}", sign(state), text)
 
 
+def ending(outcome: str, error: str | None) -> Markup:
+    """How a change or a run ended."""
+    return callout(outcome, _ENDINGS.get(outcome, f"{outcome.capitalize()}."), error)
+
+
 def missing(gaps: Iterable[Gap]) -> Markup:
     return join(callout("missing", f"Missing: {gap.source}.", gap.reason) for gap in gaps)
 
@@ -71,10 +83,9 @@ def empty(text: str) -> Markup:
 
 
 def stat(label: Child, value: Child, detail: Child = None) -> Markup:
+    """The spaces keep it readable where styles are stripped."""
     number = tag("strong.value", "unknown" if value is None else value)
-    return tag(
-        "div.stat", muted(label), " ", number, " ", muted(detail)
-    )  # one line, where styles are stripped
+    return tag("div.stat", muted(label), " ", number, " ", muted(detail))
 
 
 def stats(*cards: Child) -> Markup:

@@ -8,6 +8,7 @@ import base64
 import hashlib
 import re
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 from importlib.resources import files
 from typing import Any
 
@@ -18,7 +19,7 @@ from nodeops.text import scrub
 from nodeops.views import figures
 from nodeops.views.catalog import plain, view_of
 from nodeops.views.markup import join, tag
-from nodeops.views.parts import Block, View, assets, callout, framed
+from nodeops.views.parts import Block, View, assets, ending, facts, framed, utc
 from nodeops.views.theme import asset, style
 
 _POLICY = (
@@ -32,9 +33,18 @@ def of_result(result: object, title: str = "nodeops") -> str:
     return page(view_of(result), title)
 
 
-def of_notebook(notebook: Mapping[str, Any], title: str = "nodeops") -> str:
-    """The page for a notebook's prose and outputs. It takes what nbformat or `json.load` gives."""
-    return page([block for cell in notebook["cells"] for block in _cell(cell)], title)
+def of_run(notebook: Mapping[str, Any], record: Mapping[str, Any]) -> str:
+    """The page for an executed notebook's prose and outputs, under how its `result.json` says it ended."""
+    cluster = record["cluster"]
+    where = cluster and (tag("strong", cluster["context"] or "in-cluster"), f" at {cluster['address']}")
+    period = " to ".join(utc(datetime.fromisoformat(record[end])) for end in ("started", "finished"))
+    about = facts([("Cluster", where), ("Ran", f"{period} UTC")])
+    blocks = [block for cell in notebook["cells"] for block in _cell(cell)]
+    after_title = int(bool(blocks) and notebook["cells"][0]["cell_type"] == "markdown")
+    blocks.insert(
+        after_title, join(tag("div.verdict", ending(record["outcome"], scrub(record["error"] or ""))), about)
+    )
+    return page(blocks, f"{record['runbook']}: {record['outcome']}")
 
 
 def page(view: View, title: str) -> str:
@@ -71,15 +81,12 @@ def _html(block: Block) -> Markup:
 
 
 def _cell(cell: Mapping[str, Any]) -> Iterator[Block]:
-    tags = cell.get("metadata", {}).get("tags", ())
-    if cell["cell_type"] == "markdown" and "papermill-error-cell-tag" not in tags:
+    if cell["cell_type"] == "markdown":
         yield _prose("".join(cell["source"]))
     for output in cell.get("outputs", ()):
-        if output["output_type"] == "error":
-            yield callout("error", f"{output['ename']}:", scrub(output["evalue"]))
-        elif output["output_type"] == "stream":
+        if output["output_type"] == "stream":
             yield plain(_COLOUR_CODE.sub("", "".join(output["text"])))
-        else:
+        elif "data" in output:  # an error has none, and the record tells of it
             yield _richest(output["data"])
 
 

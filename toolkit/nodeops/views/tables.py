@@ -44,7 +44,7 @@ def table(
     """`marks` gives attributes for each row."""
     if not rows:
         return empty(nothing)
-    kinds = [next((row[n] for row in rows if row[n] is not None), 0) for n in range(len(header))]
+    kinds = [next((row[n] for row in rows if row[n] is not None), None) for n in range(len(header))]
     names = (
         tag("th.number" if _is_number(kind) else "th", name, tabindex=0)
         for name, kind in zip(header, kinds, strict=True)

@@ -26,12 +26,12 @@ QUIET = Tone("quiet", "#8a919c", "\N{MINUS SIGN}", "diamond")
 INFO = Tone("info", "#8a919c", "i", "diamond")
 
 _STATES = {
-    GOOD: ("ready", "done", "succeeded", "nothing-wrong"),
-    BAD: ("not-ready", "failed", "cause", "cause-found", "blocked", "error"),
-    WARN: ("unregistered", "unknown", "attempted", "cannot-tell", "missing"),
+    GOOD: ("ready", "done", "passed", "succeeded", "nothing-wrong"),
+    BAD: ("not-ready", "failed", "cause", "cause-found", "blocked", "error", "fault", "invalid"),
+    WARN: ("unregistered", "unknown", "inconclusive", "attempted", "cannot-tell", "missing"),
     ODD: ("orphaned", "symptom", "refused"),
     HELD: ("cordoned", "cancelled"),
-    BUSY: ("running", "added", "changed", "preview"),
+    BUSY: ("running", "added", "changed", "previewed"),
     QUIET: ("deleting", "pending", "skipped", "removed"),
 }
 _TONES = {state: tone for tone, states in _STATES.items() for state in states}

@@ -153,5 +153,5 @@ def _tail(path: str, most: int = 44) -> str:
 def _endpoints(ways: Sequence[Way]) -> Markup:
     counts = [way.endpoints for way in ways]
     names = dict.fromkeys(name for calls in counts for name, _ in calls.most_common())
-    rows = [(tag("span.id", name), *(calls[name] for calls in counts)) for name in names]
+    rows = [(tag("span.id.long", name), *(calls[name] for calls in counts)) for name in names]
     return table(("endpoint", *(way.name for way in ways)), rows, "No call was made.")

@@ -99,7 +99,7 @@ async function render({ model, el }) {
   panel.addEventListener("input", ({ target: { form } }) => form?.dataset.edit && send(form.dataset.edit, fieldsOf(form)));
   panel.addEventListener("click", (event) => {
     const [button, node] = [event.target.closest("button"), event.target.closest("[data-pick]")];
-    // The second click of a double click may land on whatever the first one brought up, such as Cancpanel.
+    // The second click of a double click may land on whatever the first one brought up, such as Cancel.
     if (event.detail > 1 && (button || node)) event.preventDefault();
     else if (button?.dataset.action) send(button.dataset.action, { value: button.value });
     else if (node && !selecting(node)) send("pick", { value: node.dataset.pick });

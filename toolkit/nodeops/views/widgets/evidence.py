@@ -29,6 +29,9 @@ EXAMPLE = str(files("nodeops").joinpath("runner", "slow-loop"))
 _IS_EXAMPLE = callout(
     "info", "This is an example, and not your cluster:", "the recording that comes with nodeops."
 )
+_NOT_REDACTED = callout(
+    "missing", "This report still has the real names.", "Find the cause again to replace them."
+)
 
 
 class PostmortemPanel(Panel):
@@ -45,7 +48,8 @@ class PostmortemPanel(Panel):
     ) -> None:
         super().__init__()
         self._paths = _listed(paths)
-        self._options = {"since": since or None, "until": until or None, "redact": flag("redact", redact)}
+        redact = flag("redact", redact)
+        self._options = {"since": since or None, "until": until or None, "redact": redact}
         self.report: Postmortem | None = None  # the one on the page
         self._to_share = self._redacted = redact
 
@@ -112,16 +116,7 @@ class PostmortemPanel(Panel):
     def _offer_saving(self, said: str | None = None) -> None:
         buttons = button("Save as HTML", "save", "html"), button("Save as Markdown", "save", "md")
         if self.report and self._to_share and not self._redacted:
-            self.put(
-                "save",
-                [
-                    callout(
-                        "missing",
-                        "This report still has the real names.",
-                        "Find the cause again to replace them.",
-                    )
-                ],
-            )
+            self.put("save", [_NOT_REDACTED])
         elif self.report:
             self.put("save", [tag("div.tools.saving", tag("span", said, role="status"), buttons)])
 

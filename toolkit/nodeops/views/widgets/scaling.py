@@ -73,9 +73,8 @@ class ScalePanel(Panel):
         plan = self._plan
         if not plan or fields.get("plan") != str(self._serial):
             return
-        if (
-            fields.get("confirm", "").strip() != plan.cluster
-        ):  # what was typed is never shown, or it could be saved
+        # What was typed is never shown, or it could be saved.
+        if fields.get("confirm", "").strip() != plan.cluster:
             raise Refused(f"That is not this cluster's name, {plan.cluster}", "Nothing was changed.")
         self._plan = None
         self.clear("plan")
@@ -148,15 +147,13 @@ class ScalePanel(Panel):
     def _apply(self, plan: Plan, cancel: threading.Event) -> View:
         updates: dict[tuple[int | None, str | None], Progress] = {}
 
-        def show(update: Progress | None) -> None:
-            if update:
-                updates[update.step, update.node or (update.message if update.step is None else None)] = (
-                    update
-                )
+        def show(update: Progress) -> None:
+            about = update.node or (update.message if update.step is None else None)
+            updates[update.step, about] = update
             self.put("progress", changes.progress(plan.steps, list(updates.values())))
 
         try:
-            show(None)
+            self.put("progress", changes.progress(plan.steps, ()))
             return changes.outcome(plan.apply(plan.cluster, show, cancel))
         finally:
             self.put("progress", [])
