@@ -6,6 +6,7 @@ import pytest
 
 import nodeops
 from nodeops.errors import Failed, InputError, ReadFailed, Refused
+from nodeops.model import GroupSpec
 from nodeops.providers.base import Stale
 from nodeops.sandbox.engine import wait_for
 from support.machine_api import Rig, before_write, upstream
@@ -110,6 +111,16 @@ def test_a_topology_is_changed_in_the_cluster_object(each_schema):
     for name in ("workers", "extra", "system"):  # the last leaves no empty list behind
         rig.apply(rig.plan.delete(name))
     assert "workers" not in rig.api.get(cluster_path(rig))["spec"]["topology"]
+
+
+def test_an_entry_that_was_added_but_has_no_group_yet_is_not_added_again(start):
+    rig = start(real=False, topology=["workers"])
+    model = rig.group("workers")
+    spec = GroupSpec(name="extra", size=1, like=model.id)
+    for _ in range(2):
+        rig.provider.create(spec, model).send()
+    listed = rig.api.get(cluster_path(rig))["spec"]["topology"]["workers"]["machineDeployments"]
+    assert [entry["name"] for entry in listed] == ["workers", "extra"]
 
 
 def test_an_entry_left_without_metadata_loses_the_key(each_schema):

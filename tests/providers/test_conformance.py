@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+import urllib3
 
 import nodeops
 from nodeops.autoscaler.flags import GROUP_OPTIONS
@@ -14,8 +15,8 @@ from nodeops.providers.registry import MODULES
 from nodeops.sandbox import providers
 from nodeops.sandbox.engine import wait_for
 from nodeops.transport import Transport
-from nodeops.waiting import Clock
-from support.changes import FastClock, connect, cordoned, members, stored, writes
+from support.changes import connect, cordoned, members, stored, writes
+from support.providers import Meddling, Restless
 
 # The calls for full membership, given the Nodes. A sandbox holds a few machines besides theirs.
 FEWEST_CALLS = {
@@ -45,11 +46,21 @@ TITLES = {
 DOC = Path(__file__).parents[2] / "docs" / "providers.md"
 
 
-class Restless(Clock):
-    """Short sleeps and true deadlines, so that a busy machine makes nothing time out."""
+class Impatient(Meddling):
+    """The first write times out, just after it has landed. Every other call has the usual patience."""
 
-    def sleep(self, seconds):
-        super().sleep(seconds / 10)
+    def __init__(self, landed):
+        super().__init__()
+        self.landed = landed
+
+    def meddle(self, send, attempt):
+        class Timeout(urllib3.Timeout):
+            read_timeout = property(lambda _: wait_for(self.landed, "the write to land") and 0.05)
+
+            def clone(self):
+                return self
+
+        return send(lambda _: attempt(Timeout(connect=30)))
 
 
 def documented():
@@ -88,8 +99,8 @@ def row(cluster, group):
     return next(one for one in cluster.groups().to_dicts() if one["group"] == group)
 
 
-def grow(cluster, box, **options):
-    return cluster.plan.scale("workers", box.cloud.size("workers") + 1, **options)
+def grow(cluster, box):
+    return cluster.plan.scale("workers", box.cloud.size("workers") + 1)
 
 
 def refuses(box, plan):
@@ -196,19 +207,22 @@ def test_a_write_that_is_throttled_is_sent_again_and_lands_once(box, cluster):
 
 @pytest.mark.parametrize("fault", [{"hang": True}, {"status": 504}], ids=["timeout", "5xx"])
 def test_a_write_that_landed_unanswered_is_read_back_and_not_repeated(box, fault):
-    with connect(Transport(Restless(), timeout=2 if "hang" in fault else 30)) as cluster:
+    with connect(
+        Impatient(lambda: box.cloud.writes) if "hang" in fault else Transport(Restless())
+    ) as cluster:
         plan = grow(cluster, box)
         box.cloud.fail("write", after_write=True, **fault)
         assert plan.apply("sandbox").outcome == "done"
         assert (len(box.cloud.writes), box.cloud.size("workers")) == (1, 9)
 
 
-def test_a_write_that_fails_unexplained_has_an_unknown_outcome(box):
-    with connect(Transport(FastClock(30))) as cluster:
-        plan = grow(cluster, box)
-        box.cloud.fail("write", 500)
-        with pytest.raises(OutcomeUnknown) as raised:
-            plan.apply("sandbox")
+def test_a_write_that_fails_unexplained_has_an_unknown_outcome(box, cluster, monkeypatch):
+    monkeypatch.setattr("nodeops.operations.step.READ_BACK_SECONDS", 0)
+    monkeypatch.setattr("nodeops.providers.hetzner.changes.LOOK_SECONDS", 0)
+    plan = grow(cluster, box)
+    box.cloud.fail("write", 500)
+    with pytest.raises(OutcomeUnknown) as raised:
+        plan.apply("sandbox")
     assert raised.value.result.outcome == "unknown"
     assert (box.cloud.writes, box.cloud.size("workers")) == ([], 8)
 
@@ -222,11 +236,16 @@ def test_a_write_that_fails_unexplained_has_an_unknown_outcome(box):
     ],
 )
 def test_the_clouds_trouble_fails_the_change_in_its_own_words(box, cluster, trouble, said):
-    plan = grow(cluster, box, timeout=3)
+    def failure():
+        with pytest.raises(Failed) as raised:
+            cluster.plan.scale("workers", 9, timeout=1).apply("sandbox")
+        assert raised.value.result.outcome == "failed"
+        # A slow cloud may have said nothing before the deadline, and the run is then resumed.
+        assert re.search(f"(?i){said}|lacks 1 Ready node", str(raised.value))
+        return re.search(f"(?i){said}", str(raised.value))
+
     box.cloud.trouble = trouble
-    with pytest.raises(Failed, match=f"(?i){said}") as raised:
-        plan.apply("sandbox")
-    assert raised.value.result.outcome == "failed"
+    wait_for(failure, "the cloud's own words")
     assert row(cluster, "workers")["ready"] == 8
 
 

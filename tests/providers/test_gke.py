@@ -15,6 +15,7 @@ from nodeops.providers.base import Stale
 from nodeops.providers.gke import names
 from nodeops.providers.gke.api import is_occupied
 from nodeops.providers.gke.shaping import spread
+from nodeops.sandbox.clouds.gke import compute
 from nodeops.sandbox.engine import wait_for
 from nodeops.sandbox.node import Machine, node_of
 from nodeops.transport import Transport
@@ -348,3 +349,14 @@ def test_other_nodes_on_compute_engine_are_not_gkes(sandbox):
     sb.api.create(node_of(Machine("own", "gce://sandbox-project/europe-west1-b/own")))
     member = read().member("own")
     assert (member.group, member.state) == (None, "ready")
+
+
+def test_replies_with_nulls_and_without_optional_fields_are_enough(sandbox, monkeypatch):
+    sb = sandbox("gke", bare=True, endpoint=ELSEWHERE)
+    rename_context(sb, CONTEXT)
+    member, nulls = compute._show_member, {"lastAttempt": None, "instanceStatus": None}
+    monkeypatch.setattr(compute, "_show", lambda mig: {"name": mig.name, "targetSize": mig.size})
+    monkeypatch.setattr(compute, "_show_member", lambda *both: member(*both) | nulls)
+    assert targets(read()) == STARTING
+    rename_context(sb, "gke_sandbox-project_europe-west1_staging")
+    assert {member.source for member in read().members} == {"labels"}

@@ -6,8 +6,8 @@ import zipfile
 
 import pytest
 
-from nodeops.errors import Refused
-from nodeops.sandbox.clouds.hetzner import SECRET, encoded
+from nodeops.errors import OutcomeUnknown, Refused
+from nodeops.sandbox.clouds.hetzner import SECRET, api, encoded
 from nodeops.sandbox.clouds.hetzner.project import GROUP_LABEL, NETWORK
 from support.changes import AUTOSCALER, connect, stored
 
@@ -86,6 +86,27 @@ def test_with_a_subnet_the_network_is_attached_before_the_start(box):
     deploy(box, {CONFIG: encoded(config(box, subnetIPRange="10.0.8.0/24"))})
     assert grown(box)["ip_range"] == "10.0.8.0/24"
     assert box.cloud.writes == ["create_server", "attach_server_to_network", "poweron_server"]
+
+
+def test_a_server_that_was_never_started_says_so_and_is_started_by_the_next_run(box, monkeypatch):
+    deploy(box, {CONFIG: encoded(config(box, subnetIPRange="10.0.8.0/24"))})
+    monkeypatch.setattr("nodeops.operations.step.READ_BACK_SECONDS", 0)
+    size = box.cloud.size("workers") + 1
+    box.cloud.fail("get_actions", status=404)
+    with pytest.raises(OutcomeUnknown):
+        plan(box).apply("sandbox")
+    cluster = connect(speed=5)
+    assert "not started" in cluster.nodes().filter(state="unregistered", group="workers")["error"].item()
+    assert cluster.plan.scale("workers", size).apply("sandbox").outcome == "done"
+    assert box.cloud.writes == ["create_server", "attach_server_to_network", "poweron_server"]
+
+
+def test_lists_that_are_neither_filtered_nor_paged_lead_to_no_wrong_server(box, monkeypatch):
+    monkeypatch.setattr(api, "_page", lambda _, plural, items, render=dict: {plural: [*map(render, items)]})
+    deploy(box, {CONFIG: encoded(config(box)), "HCLOUD_FIREWALL": "ingress"})
+    box.cloud.fail("create_server", status=504, after_write=True)
+    assert grown(box)["firewalls"] == [{"firewall": 72}]
+    assert box.cloud.writes == ["create_server"]
 
 
 def test_the_older_variables_work(box):

@@ -11,6 +11,7 @@ from nodeops.kube.quantities import amounts
 from nodeops.model import GroupSpec
 from nodeops.providers.base import Stale
 from nodeops.providers.machines import annotations
+from nodeops.providers.machines.groups import serves
 from nodeops.providers.registry import MODULES
 from nodeops.sandbox.engine import wait_for
 from support.machine_api import Killed, Rig, before_write, die
@@ -265,3 +266,19 @@ def test_any_annotations_give_a_usable_template(notes):
     assert all(amounts(annotations.capacity(notes)).values())
     assert all(taint.key and taint.effect for taint in annotations.taints(notes))
     assert annotations.relabelled(notes, annotations.labels(notes)) == {}
+
+
+@BOTH
+def test_owners_decide_the_members_though_the_selector_finds_none(sandbox, provider):
+    rig = start(sandbox, provider, real=False)
+    rig.edit("system", {"spec": {"selector": {"matchLabels": {"on": "no-machine"}}}})
+    assert [one.id for one in rig.provider.reread(rig.group("system")).instances] == [*rig.names("system")]
+
+
+@BOTH
+def test_failed_discovery_does_not_pass_for_a_cluster_without_groups(sandbox, provider):
+    rig = start(sandbox, provider, real=False)
+    rig.box.plane.traffic.fail(r"GET /apis/[\w.-]+$", status=400, times=math.inf)
+    assert serves(rig.cluster.kube, rig.cloud.api_groups[0]) and rig.cluster.calls()["status"][-1] == 400
+    rig.box.plane.traffic.faults.clear()
+    assert not serves(rig.cluster.kube, "absent.example.com")

@@ -3,6 +3,8 @@
 import pytest
 
 from nodeops.errors import Refused
+from nodeops.model import GroupSpec
+from nodeops.providers.openshift.copying import SET_LABEL, copy_of
 from nodeops.sandbox.engine import wait_for
 from support.machine_api import Rig, upstream
 
@@ -134,3 +136,18 @@ def test_a_machine_with_no_set_is_in_no_group(quick):
     quick.api.patch(quick.machine_path(machine.id), {"metadata": {"ownerReferences": None}})
     quick.cluster.refresh()
     assert quick.cluster.group_of(machine.id) is None
+
+
+def test_nodes_without_the_annotation_are_found_by_their_provider_id(sandbox):
+    box = sandbox("openshift", bare=True, nodes=3)
+    unlinked = {"metadata": {"annotations": {"machine.openshift.io/machine": None}}}
+    for node in box.api.list("/api/v1/nodes"):
+        box.api.patch(f"/api/v1/nodes/{node['metadata']['name']}", unlinked)
+    assert "openshift.io/machine'" not in str([n["metadata"] for n in box.api.list("/api/v1/nodes")])
+    assert Rig(box).view("system").ready == 1
+
+
+def test_a_set_with_only_the_required_fields_can_be_copied():
+    model = {"apiVersion": "machine.openshift.io/v1beta1", "metadata": {}, "spec": {}}
+    made = copy_of(model, GroupSpec(name="extra", size=1, like="workers"))["spec"]
+    assert made["selector"]["matchLabels"] == made["template"]["metadata"]["labels"] == {SET_LABEL: "extra"}

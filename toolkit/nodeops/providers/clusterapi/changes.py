@@ -123,8 +123,7 @@ class ClusterApi(Reader):
         model = self._model(spec, like)
         now = self._running(self._read(model))
         slot, meta = self._slot(now), now.item.metadata
-        namesake = self._kube.get(now.resource, spec.name, meta.namespace)
-        self._check_new(spec, [one.name for one in (namesake, *(slot.entries if slot else ())) if one])
+        self._check_new(spec, now)
         if now.item.kind == POOL and not slot:
             problem = f"{model.name} is a MachinePool, whose infrastructure object a copy cannot share"
             raise Refused(problem, "Name a MachineDeployment with `like`.")
@@ -161,17 +160,16 @@ class ClusterApi(Reader):
         def append(now: ClusterGroup) -> None:
             if not (slot := self._slot(now)):
                 raise Refused(f"{model.name} has left its Cluster's topology")
-            self._check_new(spec, [entry.name for entry in slot.entries])
+            if any(entry.name == spec.name for entry in slot.entries):  # an earlier attempt's
+                return
+            # An entry with bounds may not have a size. It starts at its min, and the caller grows it.
             slot.copy(spec.name, {"metadata": metadata, "replicas": spec.size if spec.max is None else None})
 
-        def made() -> NodeGroup | None:
-            sized = (group for group in self.inventory().groups if group.target is not None)
-            return next((group for group in sized if spec.name in group.aliases), None)
+        def made() -> bool:
+            return any(spec.name in g.aliases and g.target is not None for g in self.inventory().groups)
 
         self._change(model, append)
-        group = self._clock.wait_for(made, f"the topology controller to create {spec.name}", REACT_SECONDS)
-        if (group.target or 0) < spec.size:  # an entry with bounds may not have a size, and starts at its min
-            self.resize(group, spec.size, {}).send()
+        self._clock.wait_for(made, f"the topology controller to create {spec.name}", REACT_SECONDS)
 
     def _model(self, spec: GroupSpec, like: NodeGroup | None) -> NodeGroup:
         """The group whose templates a new one shares. Machine type and disk are in those templates."""

@@ -132,11 +132,7 @@ class Reader(Machines[ClusterGroup]):
         ours = {CLUSTER_NAME: key.partition("/")[2]}
         # Outside a topology the Cluster only tells of a pause, which is not worth a right of its own.
         cluster = start(lambda: unless(() if entry_name(item) else (403,), lambda: self._cluster(api, key)))
-        machines = start(
-            lambda: self._kube.list(
-                api.machines, namespace, selecting(ours | item.spec.selector.match_labels)
-            )
-        )
+        machines = start(lambda: self._around(item, ours))
         sets = self._kube.list(api.scalable(SET), namespace, selecting(ours)) if kind == DEPLOYMENT else []
         groups = assemble(api, [item, *sets], machines.result(), {key: cluster.result()})
         return next((one for one in groups if one.id == group.id), None)

@@ -57,9 +57,13 @@ class Managed(Fields, frozen=True):
 
     name: str = ""
     instance: str = ""
-    instance_status: str = ""
+    instance_status: str | None = None
     current_action: str = ""
-    last_attempt: Attempt = Attempt()
+    last_attempt: Attempt | None = None
+
+    @property
+    def problem(self) -> str:
+        return str(self.last_attempt.errors) if self.last_attempt else ""
 
 
 class Manager(Fields, frozen=True):
@@ -78,7 +82,7 @@ class Manager(Fields, frozen=True):
 class Page(Fields, Generic[T], frozen=True):
     items: tuple[T, ...] = ()
     managed_instances: tuple[T, ...] = ()
-    next_page_token: str = ""
+    next_page_token: str | None = None
 
 
 class ZoneOperation(Fields, frozen=True):

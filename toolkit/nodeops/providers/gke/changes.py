@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 from google.cloud import container_v1
 
-from nodeops.errors import ApiError, OutcomeUnknown, Refused
+from nodeops.errors import ApiError, Refused
 from nodeops.kube.objects import Json
 from nodeops.model import GroupSpec, Instance, NodeGroup
 from nodeops.providers.base import Stale, Write
@@ -51,9 +51,8 @@ class Gke(Pools):
         _require_standard(group)
         victims = {instance.id for instance in instances}
 
-        def send() -> (
-            None
-        ):  # it waits for no other operation, so what the caller has just checked still holds
+        def send() -> None:
+            # It waits for no other operation, so what the caller has just checked still holds.
             pool = self._fresh(group, _same_target)
             going = {
                 mig: [i.id for i in members if i.id in victims and i.state != "deleting"]
@@ -76,24 +75,14 @@ class Gke(Pools):
             raise Refused("There is no pool whose service account the new one could share", "Use gcloud.")
         _require_standard(like)
         _check_spec(spec)
-        zones = list(model.locations if spec.like else cluster.locations)
+        zones = list((model if spec.like else cluster).locations or like.zones)
         _require_room(spec.size, len(zones))
         pool = new_pool(spec, model, zones)
         notes = [f"{spec.name} spans {', '.join(zones)}, with the service account and tags of {like.name}."]
-        uneven = spec.size % len(zones) > 0  # so it is made at the even size below, and then grown
-        notes += [_uneven(spec.name)] if uneven else []
-
-        def send() -> None:
-            try:
-                self._when_free(lambda: self._change("create_node_pool", parent=self._path, node_pool=pool))
-            except OutcomeUnknown:
-                if not (uneven and self._named(spec.name)):  # the caller's read-back would leave it short
-                    raise
-            for made in self._named(spec.name) if uneven else ():
-                if (made.group.target or 0) < spec.size:
-                    self._on_pool(made.group, partial(self._resize, spec.size, {}), _any_state)()
-
-        return Write(send, notes=tuple(notes))
+        if spec.size % len(zones):  # so it is made at the even size below, and the caller grows it
+            notes.append(_uneven(spec.name))
+        create = partial(self._change, "create_node_pool", parent=self._path, node_pool=pool)
+        return Write(partial(self._when_free, create), notes=tuple(notes))
 
     def delete(self, group: NodeGroup) -> Write:
         return Write(
@@ -108,11 +97,12 @@ class Gke(Pools):
             whole = container_v1.NodeLabels(labels={k: v for k, v in merged.items() if v is not None})
             self._change("update_node_pool", name=group.id, labels=whole, etag=pool.settings.etag)
 
-        return Write(self._on_pool(group, update, _any_state))
+        return Write(self._on_pool(group, update, lambda before, now: True))
 
     def set_bounds(self, group: NodeGroup, low: int, high: int) -> Write:
         _check_maximum(high)
-        return Write(self._autoscale(group, bounded(_autoscaling(group), low, high, len(group.zones) or 1)))
+        before = _parse_autoscaling(group.ref["autoscaling"])
+        return Write(self._autoscale(group, bounded(before, low, high, len(group.zones) or 1)))
 
     def pause(self, group: NodeGroup) -> Write:
         note = "Node auto-provisioning stays on, so GKE may create other pools for pods that are Pending."
@@ -209,20 +199,12 @@ class _Unsettled(Exception):
     """GKE is working on the pool."""
 
 
-def _any_state(before: NodeGroup, now: NodeGroup) -> bool:
-    return True
-
-
 def _same_target(before: NodeGroup, now: NodeGroup) -> bool:
     return before.target == now.target
 
 
 def _parse_autoscaling(text: str | bytes) -> Any:
     return container_v1.NodePoolAutoscaling.from_json(text, ignore_unknown_fields=True)
-
-
-def _autoscaling(group: NodeGroup) -> Any:
-    return _parse_autoscaling(group.ref["autoscaling"])
 
 
 def _uneven(name: str) -> str:

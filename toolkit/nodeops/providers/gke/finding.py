@@ -71,6 +71,8 @@ class Search:
             return ours
         machines = set(filter(None, (names.machine_of(n.spec.provider_id) for n in self._site.nodes())))
         migs = self._migs_behind(machines) if machines else names.autoscaled_migs(self._site)
+        if machines and not migs and len(clusters) == 1:  # the names tell nothing, so its member lists must
+            return list(clusters)
         claimed = [] if machines else names.clusters_claimed(self._site)
         return [
             path

@@ -173,11 +173,7 @@ def _instance(member: Managed, mig: Zonal, pool: str) -> Instance:
     if member.current_action in ("DELETING", "ABANDONING"):
         state = "deleting"
     elif member.current_action in _CREATING:
-        state = (
-            "failed"
-            if member.last_attempt.errors.errors and member.instance_status not in _UP
-            else "creating"
-        )
+        state = "failed" if member.problem and member.instance_status not in _UP else "creating"
     elif member.instance_status in _STOPPED:
         state = "stopped"
     return Instance(
@@ -187,5 +183,5 @@ def _instance(member: Managed, mig: Zonal, pool: str) -> Instance:
         group=pool,
         state=state,
         zone=mig.zone,
-        problem=str(member.last_attempt.errors) if state == "failed" else None,
+        problem=member.problem if state == "failed" else None,
     )

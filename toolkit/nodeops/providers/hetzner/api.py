@@ -63,7 +63,7 @@ class _Pagination(msgspec.Struct, frozen=True):
 
 
 class _Meta(msgspec.Struct, frozen=True):
-    pagination: _Pagination
+    pagination: _Pagination = _Pagination()
 
 
 Listed = TypeVar("Listed", bound=Item)
@@ -125,9 +125,11 @@ class Api:
                 raise
         return None
 
-    def first(self, plural: str, kind: type[T], **query: Any) -> T | None:
-        found = parse(self.call("GET", f"/{plural}", **query).get(plural), list[Any])
-        return parse(found[0], kind) if found else None
+    def first(self, plural: str, kind: type[Listed], **query: Any) -> Listed | None:
+        found = (
+            parse(one, kind) for one in parse(self.call("GET", f"/{plural}", **query).get(plural), list[Any])
+        )
+        return next((one for one in found if query.get("name") in (None, one.name)), None)
 
     def list_all(self, plural: str, kind: type[Listed], patience: float, **query: Any) -> list[Listed]:
         """Pages are no snapshot: a deletion moves an item to a page already read, and it would seem gone."""
@@ -136,7 +138,7 @@ class Api:
             asked = {"page": number, "per_page": PAGE, "sort": "id:asc", **query}
             reply = self.call("GET", f"/{plural}", None, patience, **asked)
             items = [parse(item, kind) for item in parse(reply.get(plural), list[Any])]
-            return items, parse(reply.get("meta"), _Meta).pagination
+            return items, parse(reply.get("meta") or {}, _Meta).pagination
 
         for _ in range(LIST_ATTEMPTS):
             pages = [page(1)]

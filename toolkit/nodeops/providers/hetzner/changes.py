@@ -6,7 +6,7 @@ that is not answered is looked for under it and never sent again.
 
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from nodeops.errors import (
@@ -19,13 +19,14 @@ from nodeops.errors import (
     Refused,
     TimedOut,
 )
+from nodeops.kube.objects import Json
 from nodeops.model import Instance, NodeGroup
 from nodeops.providers.base import Site, Write
 from nodeops.providers.hetzner.api import PAGE, POLL_SECONDS, Action, Item, code_of, parse
 from nodeops.providers.hetzner.credentials import Project
 from nodeops.providers.hetzner.environment import Environment
 from nodeops.providers.hetzner.recipe import Recipe, Recipes
-from nodeops.providers.hetzner.servers import Attachment, Server, Servers, flagged
+from nodeops.providers.hetzner.servers import LATE_LABEL, Attachment, Server, Servers, flagged
 from nodeops.text import count, some
 from nodeops.waiting import each
 
@@ -43,9 +44,6 @@ class Hetzner(Servers):
         self._recipes = Recipes(self._api)
 
     def resize(self, group: NodeGroup, size: int, zones: Mapping[str, int]) -> Write:
-        # As the autoscaler names them, within what a host name allows.
-        stem = re.sub(r"[^a-z0-9]+", "-", group.id.lower())[:46]
-        names = [f"{stem}-{secrets.randbits(63):x}" for _ in range(size - (group.target or 0))]
         try:
             environment = Environment(self._site.kube, self._site.autoscaler().installation)
             kind, location = self._shape(group)
@@ -56,8 +54,9 @@ class Hetzner(Servers):
         notes = [f"New servers of {group.name} are {kind} in {location}, from the image {recipe.image}."]
         if environment.borrowed:
             notes.append(f"They are built with {some(environment.borrowed)} from your own environment.")
-        send = partial(self._create_all, group, recipe, names)
-        return Write(send, self._unaffordable(len(names), size), (*notes, *_shared(group)))
+        more = size - (group.target or 0)
+        send = partial(self._grow, group, recipe, more)
+        return Write(send, self._unaffordable(more, size), (*notes, *_shared(group)))
 
     def remove(self, group: NodeGroup, instances: Sequence[Instance]) -> Write:
         ids = {int(instance.id) for instance in instances}
@@ -91,9 +90,17 @@ class Hetzner(Servers):
         shortage = self._api.allowance.shortage(servers * CALLS_PER_SERVER + REREADS * (size // PAGE + 1))
         return (str(shortage),) if shortage else ()
 
-    def _create_all(self, group: NodeGroup, recipe: Recipe, names: list[str]) -> None:
+    def _grow(self, group: NodeGroup, recipe: Recipe, more: int) -> None:
+        left = [
+            server.id
+            for server in self._members.get(group.id, ())
+            if self._unstarted(server) and server.labels[LATE_LABEL] == recipe.body["labels"].get(LATE_LABEL)
+        ]
+        created = {server: self._actions_of(server) for server in left[:more]}
+        # As the autoscaler names them, within what a host name allows.
+        stem = re.sub(r"[^a-z0-9]+", "-", group.id.lower())[:46]
+        names = [f"{stem}-{secrets.randbits(63):x}" for _ in range(more - len(created))]
         errors: list[NodeopsError] = []
-        created: Actions = {}
 
         def create(name: str) -> None:
             if not errors:  # after a quota or a stock-out, the rest would only spend the allowance
@@ -105,22 +112,27 @@ class Hetzner(Servers):
         each(create, names, AT_ONCE)
         failed = self._await(created)
         if recipe.subnet:
-            attach = {"network": recipe.network, "ip_range": recipe.subnet}
-            for command, body in (("attach_to_network", attach), ("poweron", None)):
-                begun: Actions = {}
-                for server in created.keys() - failed.keys():
-                    try:
-                        reply = self._api.call("POST", f"/servers/{server}/actions/{command}", body)
-                        begun[server] = [parse(reply.get("action"), Action)]
-                    except (ApiError, OutcomeUnknown) as error:
-                        failed[server] = error
-                failed |= self._await(begun)
+            failed |= self._start(group, recipe, created.keys() - failed.keys())
         each(self._delete, failed, AT_ONCE)  # it would count towards the size for ever, and never join
-        whole = f"{len(created) - len(failed)} of {count(len(names), 'new server')} of {group.name} came up"
+        whole = f"{len(created) - len(failed)} of {count(more, 'new server')} of {group.name} came up"
         if problems := [*errors, *failed.values()]:
-            unknown = [error for error in errors if isinstance(error, OutcomeUnknown)]
-            worst = (unknown or problems)[0]
-            raise (OutcomeUnknown if unknown else Failed)(f"{whole}: {worst.message}", worst.advice)
+            raise _worst(whole, problems)
+
+    def _start(self, group: NodeGroup, recipe: Recipe, ids: set[int]) -> dict[int, NodeopsError]:
+        """Attach these servers and power them on, as far as an earlier run has not."""
+        off = [server for server in self._labelled(group.id) if server.id in ids and self._unstarted(server)]
+        attach = {"network": recipe.network, "ip_range": recipe.subnet}
+
+        def act(command: str, body: Json | None, server: int) -> list[Action]:
+            reply = self._api.call("POST", f"/servers/{server}/actions/{command}", body)
+            return [parse(reply.get("action"), Action)]
+
+        failed = self._on_each(
+            partial(act, "attach_to_network", attach), [s.id for s in off if not s.private_net]
+        )
+        return failed | self._on_each(
+            partial(act, "poweron", None), [s.id for s in off if s.id not in failed]
+        )
 
     def _create(self, recipe: Recipe, name: str) -> Actions:
         try:
@@ -136,30 +148,36 @@ class Hetzner(Servers):
         look = partial(self._api.first, "servers", Item, name=name)
         try:
             server = self._api.clock.wait_for(look, name, LOOK_SECONDS, POLL_SECONDS)
-            actions = self._api.call("GET", f"/servers/{server.id}/actions").get("actions")
         except (ApiError, TimedOut):
             raise OutcomeUnknown(f"{cause.message}, and no server {name} has shown since") from None
-        return {server.id: parse(actions, list[Action])}
+        return {server.id: self._actions_of(server.id)}
+
+    def _actions_of(self, server: int) -> list[Action]:
+        reply = self._api.unless_gone("GET", f"/servers/{server}/actions")
+        return parse(reply.get("actions"), list[Action]) if reply else []
 
     def _delete_all(self, group: NodeGroup, ids: list[int]) -> None:
-        errors: list[ApiError] = []
-        begun: Actions = {}
-
-        def delete(server: int) -> None:
-            try:
-                begun[server] = self._delete(server)
-            except ApiError as error:
-                errors.append(error)
-
-        each(delete, ids, AT_ONCE)
-        failed = self._await(begun)
-        if problems := [*errors, *failed.values()]:
-            whole = f"{len(begun) - len(failed)} of {count(len(ids), 'server')} of {group.name} went"
-            raise Failed(f"{whole}: {problems[0].message}", problems[0].advice)
+        if failed := self._on_each(self._delete, ids):
+            whole = f"{len(ids) - len(failed)} of {count(len(ids), 'server')} of {group.name} went"
+            raise _worst(whole, list(failed.values()))
 
     def _delete(self, server: int) -> list[Action]:
         reply = self._api.unless_gone("DELETE", f"/servers/{server}")
         return [parse(reply.get("action"), Action)] if reply else []
+
+    def _on_each(self, act: Callable[[int], list[Action]], ids: Sequence[int]) -> dict[int, NodeopsError]:
+        """Act on these servers, wait for the actions, and return the failure of each that had one."""
+        begun: Actions = {}
+        failed: dict[int, NodeopsError] = {}
+
+        def begin(server: int) -> None:
+            try:
+                begun[server] = act(server)
+            except (ApiError, OutcomeUnknown) as error:
+                failed[server] = error
+
+        each(begin, ids, AT_ONCE)
+        return failed | self._await(begun)
 
     def _await(self, begun: Actions) -> dict[int, NodeopsError]:
         """The first failure of each server that had one."""
@@ -170,6 +188,12 @@ class Hetzner(Servers):
             for action in reversed(actions)
             if action.id in failures
         }
+
+
+def _worst(whole: str, problems: Sequence[NodeopsError]) -> Failed:
+    unknown = [error for error in problems if isinstance(error, OutcomeUnknown)]
+    worst = (unknown or problems)[0]
+    return (OutcomeUnknown if unknown else Failed)(f"{whole}: {worst.message}", worst.advice)
 
 
 def _shared(group: NodeGroup) -> tuple[str, ...]:

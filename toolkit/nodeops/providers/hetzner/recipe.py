@@ -15,7 +15,7 @@ from nodeops.errors import ReadFailed
 from nodeops.kube.objects import Json
 from nodeops.providers.hetzner.api import Api, Item, parse
 from nodeops.providers.hetzner.environment import CLOUD_INIT, CONFIG, Environment
-from nodeops.providers.hetzner.servers import GROUP_LABEL
+from nodeops.providers.hetzner.servers import GROUP_LABEL, LATE_LABEL
 from nodeops.text import decode, some
 
 T = TypeVar("T")
@@ -122,7 +122,9 @@ class Recipes:
             "location": location,
             "image": str(self._keep(self._image, image, architecture).id),
             "user_data": entry.cloudinit,
-            "labels": entry.serverlabels | {GROUP_LABEL: group},
+            "labels": entry.serverlabels
+            | {GROUP_LABEL: group}
+            | ({LATE_LABEL: str(network)} if subnet else {}),
             "ssh_keys": self._ids("ssh_keys", environment.get("HCLOUD_SSH_KEY")),
             "firewalls": [{"firewall": one} for one in firewalls],
             "networks": [network] if network and not subnet else [],
@@ -169,6 +171,6 @@ class Recipes:
 
     def _server_type(self, name: str, location: str) -> _ServerType:
         found = self._api.first("server_types", _ServerType, name=name)
-        if not found or location not in (price.location for price in found.prices):
+        if not found or (found.prices and location not in (price.location for price in found.prices)):
             raise ReadFailed(f"Hetzner does not sell {name} in {location}", "Correct the `--nodes` flag.")
         return found

@@ -26,7 +26,11 @@ from nodeops.text import count
 SCHEME = "hcloud://"
 ROBOT = ("hrobot://", "hcloud://bm-")  # bare metal, which has another API and is in no group
 GROUP_LABEL = "hcloud/node-group"
+LATE_LABEL = "nodeops/network"  # on a server that we create switched off: the network that it is to join
 BUILT_IN = "draining-node-pool"  # older autoscalers list it, though it is nobody's group
+_UNSTARTED = (
+    "nodeops has not started it yet. Growing the group does that, or `hcloud server delete` removes it."
+)
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)
 _STATES: dict[str, Literal["creating", "stopped", "deleting"]] = {
     "initializing": "creating",
@@ -131,13 +135,22 @@ class Servers:
         names = sorted({*self._declared(bool(joined)), *filter(None, (server.group for server in joined))})
         groups = tuple(self._group(name, labelled[name]) for name in names)
         members = [server for name in names for server in self._members[name]]
-        return Inventory(groups, tuple(map(_instance, [*members, *(s for s in joined if not s.group)])))
+        return Inventory(groups, tuple(map(self._instance, [*members, *(s for s in joined if not s.group)])))
 
     def reread(self, group: NodeGroup) -> Inventory:
-        selector = f"{GROUP_LABEL}={group.id}"
-        servers = self._api.list_all("servers", Server, CHANGE_PATIENCE, label_selector=selector)
-        fresh = self._group(group.id, servers)
-        return Inventory((fresh,), tuple(map(_instance, self._members[group.id])))
+        fresh = self._group(group.id, self._labelled(group.id))
+        return Inventory((fresh,), tuple(map(self._instance, self._members[group.id])))
+
+    def _labelled(self, name: str) -> list[Server]:
+        servers = self._api.list_all(
+            "servers", Server, CHANGE_PATIENCE, label_selector=f"{GROUP_LABEL}={name}"
+        )
+        return [server for server in servers if server.group == name]
+
+    def _unstarted(self, server: Server) -> bool:
+        """We created it and have yet to start it. It does not count, so a run that was cut short goes on."""
+        off = server.status in ("initializing", "off")
+        return off and LATE_LABEL in server.labels and server.id not in self._kin.ids
 
     def _declared(self, any_joined: bool) -> list[str]:
         """The groups that the autoscaler has, which is the only trace that an empty one leaves."""
@@ -165,10 +178,22 @@ class Servers:
             name=name,
             id=name,
             provider="hetzner",
-            target=sum(server.status != "deleting" for server in members),
+            target=sum(server.status != "deleting" and not self._unstarted(server) for server in members),
             by_label=True,
             problem=problem,
             machine_type=kind or None,
+        )
+
+    def _instance(self, server: Server) -> Instance:
+        return Instance(
+            id=str(server.id),
+            provider_id=f"{SCHEME}{server.id}",
+            name=server.name,
+            group=server.group,
+            state=_STATES.get(server.status, "running"),
+            zone=server.location.name or None,
+            created=server.created,
+            problem=_UNSTARTED if self._unstarted(server) else None,
         )
 
 
@@ -177,15 +202,3 @@ def _with_nodes(servers: list[Server], nodes: Sequence[Node]) -> list[Server]:
     ids = {node.spec.provider_id for node in nodes}
     names = {node.name for node in nodes if not node.spec.provider_id.startswith((SCHEME, *ROBOT))}
     return [server for server in servers if f"{SCHEME}{server.id}" in ids or server.name in names]
-
-
-def _instance(server: Server) -> Instance:
-    return Instance(
-        id=str(server.id),
-        provider_id=f"{SCHEME}{server.id}",
-        name=server.name,
-        group=server.group,
-        state=_STATES.get(server.status, "running"),
-        zone=server.location.name or None,
-        created=server.created,
-    )

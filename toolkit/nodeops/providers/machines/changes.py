@@ -10,6 +10,7 @@ objects alone how far that got, so it can be run again after stopping anywhere.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Generic, TypeVar
 
 from nodeops.autoscaler.reading import managers
@@ -20,14 +21,14 @@ from nodeops.kube.resources import Resource, Right
 from nodeops.model import GroupSpec, Instance, Inventory, NodeGroup
 from nodeops.providers.base import OPERATION_SECONDS, Site, Stale, Write
 from nodeops.providers.machines.groups import Group, address, inventory_of, link
-from nodeops.providers.machines.objects import Machine, Scalable
+from nodeops.providers.machines.objects import Machine, Scalable, selecting
 from nodeops.text import count, some
 from nodeops.waiting import each, uncancelled
 
 G = TypeVar("G", bound=Group)
 
 OUR_MARK = "nodeops"  # the value of a delete annotation that we wrote
-REACT_SECONDS = 300.0  # for a controller to take up a change
+REACT_SECONDS = 120.0  # for a controller to take up a change
 ATTEMPTS = 5  # controllers write status all the time, so one conflict means little
 
 
@@ -47,6 +48,13 @@ class Machines(ABC, Generic[G]):
     @abstractmethod
     def _find(self, group: NodeGroup) -> G | None:
         """The group's objects now."""
+
+    def _around(self, item: Scalable, labels: dict[str, str]) -> list[Machine]:
+        """Machines with these labels, the group's among them. Owners decide that, and not the selector."""
+        listing = partial(self._kube.list, self._machines, item.metadata.namespace)
+        found = listing(selecting(labels | item.spec.selector.match_labels))
+        short = item.spec.selector.match_labels and len(found) < (item.spec.replicas or 0)
+        return listing(selecting(labels)) if short else found
 
     def reread(self, group: NodeGroup) -> Inventory:
         if not (now := self._find(group)):
@@ -236,11 +244,10 @@ class Machines(ABC, Generic[G]):
             raise Stale(f"{meta.name} no longer exists")
         return whole
 
-    def _check_new(self, spec: GroupSpec, taken: Collection[str]) -> None:
-        if spec.name in taken:
+    def _check_new(self, spec: GroupSpec, model: G) -> None:
+        """Another cluster's group in the same namespace may have the name."""
+        if self._kube.get(model.resource, spec.name, model.item.metadata.namespace):
             raise Refused(f"There is already a group {spec.name}", "Choose another name.")
-        if (spec.min is None) != (spec.max is None):
-            raise Refused("Bounds come as a pair", "Give both `min` and `max`, or neither.")
 
     def _delete(self, now: G) -> None:
         meta = now.item.metadata

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import ClassVar, Literal, TypeVar
 
 from nodeops.autoscaler.reading import managers
-from nodeops.errors import ApiError, NodeopsError
+from nodeops.errors import ApiError
 from nodeops.kube.client import Kube
 from nodeops.kube.objects import Node
 from nodeops.kube.resources import Resource
@@ -194,8 +194,9 @@ def unless(statuses: tuple[int, ...], read: Callable[[], T]) -> T | None:
 
 
 def serves(kube: Kube, api_group: str) -> bool:
+    """When in doubt, True: the inventory then reports its own failure, where False would mean no groups."""
     try:
         kube.call("GET", f"/apis/{api_group}")
-    except NodeopsError:
-        return False
+    except ApiError as error:
+        return error.status not in (403, 404)
     return True

@@ -6,6 +6,7 @@ from nodeops.kube.objects import Node
 from nodeops.kube.resources import Right
 from nodeops.model import Settings
 from nodeops.providers.base import Provider, Site
+from nodeops.providers.labels import group_label
 from nodeops.providers.machines.groups import serves
 from nodeops.providers.openshift.changes import OpenShift
 from nodeops.providers.openshift.reading import API_GROUP, LIMITS, MACHINE, MACHINES, SCALERS, SETS
@@ -46,7 +47,8 @@ def group_named_by(node: Node) -> str | None:
 
 
 def guess_places(site: Site) -> Collection[str]:
-    likely = not site.nodes() or site.autoscaler().flags.get("namespace") == NAMESPACE
+    labelled = any(group_label(node, site.settings) for node in site.nodes())
+    likely = not labelled or site.autoscaler().flags.get("namespace") == NAMESPACE
     return [NAMESPACE] if likely and serves(site.kube, API_GROUP) else []
 
 

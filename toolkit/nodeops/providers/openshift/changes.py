@@ -120,8 +120,9 @@ class OpenShift(Reader):
         if not like or not (spec.like or spec.machine_type):
             advice = "Name the one to copy with `like`, or give a `machine_type`."
             raise Refused("A new MachineSet is a copy of another", advice)
-        self._check_new(spec, [spec.name] if self._kube.get(SETS, spec.name, self._namespace) else [])
-        body = copy_of(self._whole(self._running(self._read(like))), spec)
+        now = self._running(self._read(like))
+        self._check_new(spec, now)
+        body = copy_of(self._whole(now), spec)
         rights, scaler = SETS.rights("create", self._namespace), None
         notes = [f"{spec.name} gets the zone, network and image of {like.name}."]
         if spec.min is not None and spec.max is not None:

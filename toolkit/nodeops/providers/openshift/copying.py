@@ -24,10 +24,10 @@ _DISK: tuple[Path, ...] = (
 
 def copy_of(model: Json, spec: GroupSpec) -> Json:
     copied, notes = model["spec"], annotations.inherited(model["metadata"].get("annotations", {}))
-    template = copied["template"]
-    machine = template.setdefault("spec", {})
+    template = copied.setdefault("template", {})
+    machine, marks = template.setdefault("spec", {}), template.setdefault("metadata", {})
     copied["replicas"] = spec.size
-    for holder, key in ((copied.setdefault("selector", {}), "matchLabels"), (template["metadata"], "labels")):
+    for holder, key in ((copied.setdefault("selector", {}), "matchLabels"), (marks, "labels")):
         holder[key] = holder.get(key, {}) | {SET_LABEL: spec.name}
     if not spec.like:  # we chose the model, so what steers pods to it or from it is not wanted
         machine.pop("taints", None)

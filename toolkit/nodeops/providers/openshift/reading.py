@@ -12,7 +12,7 @@ from nodeops.providers.base import Site
 from nodeops.providers.machines.annotations import Bounds
 from nodeops.providers.machines.changes import Machines
 from nodeops.providers.machines.groups import Group, address, inventory_of, link
-from nodeops.providers.machines.objects import Machine, Scalable, owner_of, selecting
+from nodeops.providers.machines.objects import Machine, Scalable, owner_of
 from nodeops.waiting import start
 
 API_GROUP = "machine.openshift.io"
@@ -114,5 +114,5 @@ class Reader(Machines[MachineSet]):
         _, namespace, name = address(group)
         if not (item := self._kube.get(SETS, name, namespace)):
             return None
-        machines = self._kube.list(MACHINES, namespace, selecting(item.spec.selector.match_labels))
+        machines = self._around(item, {})
         return MachineSet(SETS, item, [one for one in machines if owner_of(one, "MachineSet") == item.key])
