@@ -158,7 +158,7 @@ def test_the_report_opens_with_what_was_read_and_is_plain_data():
     report = postmortem(SLOW_LOOP)
     opening, headline = str(report).split("\n\n")[:2]
     labels = [line.split(":")[0] for line in opening.splitlines()]
-    assert labels == ["Span", "Streams", "Release", "Verbosity", "Skipped", "Assumed"]
+    assert labels == ["Span", "Streams", "Release", "Verbosity", "Assumed"]
     assert "2027-01-02 06:44" in opening
     assert headline == "Likeliest cause: slow-loop."
     data = json.loads(json.dumps(report.to_json()))

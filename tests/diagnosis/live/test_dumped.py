@@ -4,8 +4,14 @@ import json
 
 import yaml
 
-from nodeops.diagnosis.live.dumped import dumped_findings
+from nodeops.diagnosis.live.dumped import read_dumps
 from support.snapshots import DUMPS, unpack
+
+
+def dumped_findings(objects):
+    findings, names = read_dumps(objects)
+    assert not names  # only a capture knows them
+    return findings
 
 
 def objects(recording, folder):

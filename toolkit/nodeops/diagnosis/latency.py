@@ -7,7 +7,7 @@ from polars.dataframe.group_by import GroupBy
 
 from nodeops.autoscaler.evidence.frame import Part
 from nodeops.autoscaler.evidence.timing import LOOKUPS, STARTS, seconds
-from nodeops.diagnosis.history import History, finding
+from nodeops.diagnosis.history import History, Message, finding
 from nodeops.diagnosis.report import MOST_POINTS, LookupPoint, Lookups, LoopPoint, Loops
 from nodeops.model import Finding
 from nodeops.text import go_seconds, span
@@ -15,9 +15,10 @@ from nodeops.text import go_seconds, span
 SLOW_LOOP_SCANS = 3
 SLOW_LOOKUP_S = 0.2
 _NO_CACHE_STEP = (
-    "This provider asks the cloud about every node, several times a loop. Until it has a cache: name each "
-    "pool in --nodes, which saves a call on every lookup; run the autoscaler close to the cloud's API; use "
-    "fewer, larger nodes and fewer pools; and keep spare capacity so that pods need not wait for a loop."
+    "This provider asks the cloud about every node, several times a loop. Until it has a cache: use fewer, "
+    "larger nodes and fewer pools; run the autoscaler close to the cloud's API; and keep spare capacity so "
+    "that pods need not wait for a loop. From release 1.32, naming each pool in --nodes saves a call on "
+    "every lookup."
 )
 
 _time = pl.col("time")
@@ -108,6 +109,11 @@ def _loops(stretches: pl.DataFrame, scan: float) -> pl.DataFrame:
     return found.with_columns(seconds=pl.coalesce("took", worked))
 
 
+def _slow_phases(history: History, loops: Loops) -> list[Message]:
+    most = SLOW_LOOP_SCANS * loops.scan_interval_s
+    return [m for m in history("phase-took") if (go_seconds(m.detail.rpartition(" ")[2]) or 0) > most]
+
+
 def slow_loop(history: History, lookups: Lookups, loops: Loops) -> Iterator[Finding]:
     each = lookups.cycle_median_s or lookups.median_s
     if loops.median_s is not None and loops.median_s > SLOW_LOOP_SCANS * loops.scan_interval_s:
@@ -125,8 +131,14 @@ def slow_loop(history: History, lookups: Lookups, loops: Loops) -> Iterator[Find
             f"The median node-to-group lookup takes {span(each)}. Each loop repeats it several times for "
             f"every node, and a single pass over 50 nodes takes {span(50 * each)}."
         )
+    elif loops.median_s is None and (phases := _slow_phases(history, loops)):
+        summary = (
+            f"No whole loop is timed, but its phase {phases[0].detail}, against a scan interval of "
+            f"{span(loops.scan_interval_s)}."
+        )
     else:
         return
-    seen = history("loop-took", "loop-time") + history("lookup", "found") or history(*STARTS)
+    seen = history("loop-took", "loop-time") + _slow_phases(history, loops) + history("lookup", "found")
+    seen = seen or history(*STARTS)
     advice = {"next_step": _NO_CACHE_STEP} if each and (loops.lookup_share or 1) > 0.5 else {}
     yield finding("slow-loop", None, summary, seen, "cause", basis="inferred", **advice)

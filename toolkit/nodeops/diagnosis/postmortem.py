@@ -1,8 +1,11 @@
 """From whatever evidence an operator has to a ranked cause with its proof."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
+from typing import TypeVar
+
+from msgspec.structs import replace
 
 from nodeops.autoscaler.evidence.clock import parse_options
 from nodeops.autoscaler.evidence.frame import MOST_ROWS, Tally
@@ -14,12 +17,13 @@ from nodeops.diagnosis.history import History, ends_after, latest
 from nodeops.diagnosis.latency import scan_interval
 from nodeops.diagnosis.logged import findings, latencies
 from nodeops.diagnosis.redaction import redacted
-from nodeops.diagnosis.report import Postmortem, Stream, Verdict, clock
+from nodeops.diagnosis.report import Entry, Postmortem, Stream, Verdict, clock
 from nodeops.diagnosis.timeline import timeline
 from nodeops.errors import InputError
 from nodeops.model import Finding
 from nodeops.text import count, some
 
+_Told = TypeVar("_Told", Finding, Entry)
 _MOST_LISTED = 200  # streams, and skipped files
 _WHAT_TO_GIVE = (
     "Give the autoscaler's log (`kubectl -n kube-system logs deploy/cluster-autoscaler`), events, its status "
@@ -52,7 +56,8 @@ def postmortem(
     history = History(messages)
     streams = _streams(reading, history)
     lookups, loops = latencies(reading, history)
-    found = findings(history, lookups, loops, _dumped(reading))
+    dumped, names = _dumped(reading)
+    found = tuple(_renamed(finding, names) for finding in findings(history, lookups, loops, dumped))
     logged = any(stream.form == "log" for stream in streams)
     verbosity = (
         max((v for v, names in VERBOSITY.items() if _logged(history, names)), default=0) if logged else None
@@ -83,20 +88,28 @@ def postmortem(
         assumptions=tuple(dict.fromkeys(assumptions))[:20],
         lookups=lookups,
         loops=loops,
-        timeline=entries,
+        timeline=tuple(_renamed(entry, names) for entry in entries),
         timeline_omitted=omitted,
     )
     objects = (item for part in reading.parts for item in part.objects)
-    return redacted(report, history, objects) if redact else report
+    return redacted(report, history, objects, names) if redact else report
 
 
-def _dumped(reading: Reading) -> Sequence[Finding]:
+def _dumped(reading: Reading) -> tuple[list[Finding], dict[str, str]]:
     objects = {part.file: part.objects for part in reading.parts if part.objects}
     if not objects:
-        return ()
-    from nodeops.diagnosis.live.dumped import dumped_findings  # slow to import, and logs do not need it
+        return [], {}
+    from nodeops.diagnosis.live.dumped import read_dumps  # slow to import, and logs do not need it
 
-    return dumped_findings(objects)
+    return read_dumps(objects)
+
+
+def _renamed(told: _Told, names: Mapping[str, str]) -> _Told:
+    """The autoscaler calls a group by an ID, and the operator by its name."""
+    if told.subject is None or told.subject not in names:
+        return told
+    name = names[told.subject]
+    return replace(told, subject=name, summary=told.summary.replace(told.subject, name))
 
 
 def _streams(reading: Reading, history: History) -> list[Stream]:
@@ -131,7 +144,8 @@ def _verdict(history: History, found: tuple[Finding, ...], lookups: int) -> tupl
         return "cause-found", f"Likeliest cause: {causes[0].kind}{subject}.{also}"
     if any(finding.role == "symptom" for finding in found):
         return "cannot-tell", "Cannot tell: there are symptoms, but the evidence does not show their cause."
-    well = history("idle", "healthy", "arrived", "removed")
+    # The status does not show pending pods, and reads Healthy while they wait for a group that is full.
+    well = history("idle", "arrived", "removed") or (history("healthy") and not history("full"))
     doubts = history("error", "lease-error", "short", "unready")
     if not well or (doubts and not ends_after(latest(history("idle") or doubts), latest(doubts))):
         seen = f"{count(lookups, 'lookup')} of ordinary speed, but " if lookups and not found else ""
@@ -139,7 +153,7 @@ def _verdict(history: History, found: tuple[Finding, ...], lookups: int) -> tupl
             "cannot-tell",
             f"Cannot tell: {seen}no known failure, and too little to show that all was well.",
         )
-    return "nothing-wrong", "Nothing wrong in this evidence: no failure, and no pod left waiting."
+    return "nothing-wrong", "Nothing wrong in this evidence: it shows no failure and no pod left waiting."
 
 
 def _missing(

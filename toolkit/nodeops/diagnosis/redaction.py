@@ -6,7 +6,7 @@ with the shape of a name is replaced unless it is one of the autoscaler's own.
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -60,20 +60,25 @@ _LISTED_PODS = re.compile(r"(?:present|reschedule|no\.scale\.down\S* ): ([^\s\"]
 _QUOTING = ("headline", "subject", "summary", "text", "file", "name", "source", "reason", "assumptions")
 
 
-def redacted(report: Postmortem, history: History, objects: Iterable[dict[str, Any]]) -> Postmortem:
-    """`objects` are the dumped nodes, pods and budgets."""
+def redacted(
+    report: Postmortem, history: History, objects: Iterable[dict[str, Any]], groups: Mapping[str, str]
+) -> Postmortem:
+    """`objects` are the dumped nodes, pods and budgets. `groups` gives the name for each ID of a group."""
     sorts = {name: sort for sort, name in _names(report, history, objects) if name and name not in _PUBLIC}
+    sorts |= dict.fromkeys(groups.values(), "group")
     stand_ins: dict[str, str] = {}
     counts: Counter[str] = Counter()
 
-    def replace(match: re.Match[str], quoted: bool) -> str:
-        word = match[0]
+    def replace(match: re.Match[str], key: str) -> str:
+        word = groups.get(match[0], match[0])
         if sorts.get(bare := word.rpartition("/")[2]) in ("pod", "node"):  # whatever precedes it
             word = bare
-        if word in _PUBLIC or not (word in sorts or word in stand_ins or (quoted and _is_name(match))):
+        if word in _PUBLIC or not (
+            word in sorts or word in stand_ins or (key in _QUOTING and _is_name(match))
+        ):
             return word
         if word not in stand_ins:
-            counts[sort := sorts.get(word, "name")] += 1
+            counts[sort := sorts.get(word, "file" if key in ("file", "source") else "name")] += 1
             stand_ins[word] = f"{sort}-{counts[sort]}"
         return stand_ins[word]
 
@@ -83,7 +88,7 @@ def redacted(report: Postmortem, history: History, objects: Iterable[dict[str, A
         if isinstance(value, list | tuple):
             return [change(item, key) for item in value]
         if isinstance(value, str) and (key in _QUOTING or (key == "next_step" and value not in _STEPS)):
-            return _TOKEN.sub(partial(replace, quoted=key in _QUOTING), value)
+            return _TOKEN.sub(partial(replace, key=key), value)
         return value
 
     data = report.to_json()

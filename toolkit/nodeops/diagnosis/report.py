@@ -134,7 +134,9 @@ class Postmortem(Record, frozen=True, kw_only=True):
     def overview(self) -> list[tuple[str, str]]:
         """What was read and what was assumed, as the labelled lines that open every form of the report."""
         period = "no times given"
-        if self.first_seen and self.last_seen:
+        if self.first_seen and self.first_seen == self.last_seen:
+            period = f"{clock(self.first_seen)} UTC"
+        elif self.first_seen and self.last_seen:
             length = span((self.last_seen - self.first_seen).total_seconds())
             period = f"{clock(self.first_seen)} to {clock(self.last_seen)} UTC ({length})"
         verbosity = "" if self.verbosity is None else f"at least --v={self.verbosity}"

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from nodeops.diagnosis.history import (
     History,
     Message,
@@ -38,7 +40,7 @@ _PLAIN: dict[str, tuple[str, str, float]] = {
     "decreased": ("size", "Tried to lower the target of {group} from {before} to {size}", 600),
     "runbook": ("change", "{text}", 0),
 }
-_FIRST_TO_GO = ("size", "pending", "leader", "scale-down", "scale-up")
+_FIRST_TO_GO = ("size", "pending", "leader", "scale-down", "scale-up", "restart")
 
 Fact = tuple[list[Message], dict[str, Any]]  # what told it, and the fields of its entry
 
@@ -59,9 +61,8 @@ def timeline(history: History) -> tuple[tuple[Entry, ...], int]:
 
 def _worth(fact: Fact) -> tuple[bool, int]:
     told, fields = fact
-    return fields.get("outcome") == "failed" or fields["kind"] not in (*_FIRST_TO_GO, "restart"), told[
-        0
-    ].place
+    notable = fields.get("outcome") == "failed" or fields["kind"] not in _FIRST_TO_GO
+    return notable, told[0].place
 
 
 def _opening(told: list[Message]) -> Message:
@@ -105,10 +106,8 @@ def _pending(history: History) -> Iterator[Fact]:
     for owner, messages in grouped(waiting, lambda message: workload(message.pod)).items():
         for told in _episodes(messages, 300):
             pods = len({(message.pod or "").rpartition("/")[2] for message in told})
-            yield (
-                told,
-                {"kind": "pending", "subject": owner, "summary": f"{count(pods, 'pod')} of {owner} pending"},
-            )
+            summary = f"{count(pods, 'pod')} of {owner} pending"
+            yield told, {"kind": "pending", "subject": owner, "summary": summary}
 
 
 def _scale_ups(history: History) -> Iterator[Fact]:
@@ -161,16 +160,11 @@ def _removals(history: History) -> Iterator[Fact]:
 def _sizes(history: History) -> Iterator[Fact]:
     """Targets as the autoscaler read them, whenever they differ from the last reading."""
     for group, messages in grouped(history("bounds"), lambda message: message.group).items():
+        # A row stands for its repeats, so a return to an earlier size shows only in when it was last read.
+        again = (replace(m, time=m.last) for m in messages if m.last != m.time)
         size = None
-        for message in messages:
+        for message in sorted([*messages, *again], key=lambda message: message.time or _LATE):
             if message.size is not None and message.size != size:
                 size = message.size
-                yield (
-                    [message],
-                    {
-                        "kind": "size",
-                        "subject": group,
-                        "summary": f"{group} had a target of {size}",
-                        "size": size,
-                    },
-                )
+                summary = f"{group} had a target of {size}"
+                yield [message], {"kind": "size", "subject": group, "summary": summary, "size": size}

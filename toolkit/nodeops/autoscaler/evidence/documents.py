@@ -24,7 +24,8 @@ MOST_DEPTH = 64
 _DUMPED = ("Node", "Pod", "PodDisruptionBudget", "PersistentVolume", "Deployment", "NodeopsCapture")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
-_FENCE = re.compile(r"^(?:`{3}|[$#%] |// |PS ).*", re.MULTILINE)  # what is pasted along with a document
+# What is pasted along with a document.
+_FENCE = re.compile(r'^(?:`{3}|[$#%] |// |PS |(?:[^\s"]+ +){0,3}kubectl [a-z-]).*', re.MULTILINE)
 _YAML = re.compile(
     r"(?:---\s+)?(?:- )?(?:apiVersion|kind|items|data|metadata|insertId|jsonPayload|labels):\s"
 )

@@ -17,13 +17,14 @@ from nodeops.errors import InputError
 _PLAIN = re.compile(r"[\w :.,/=-]{4,40}", re.ASCII)  # what JSON and YAML both write as it is
 _STATUS_START = re.compile(
     r"^([ >]*)(?:Cluster-autoscaler status at|Cluster-wide:|time: .*\n\1autoscalerStatus:|autoscalerStatus:"
-    r"|clusterWide:|(?i:nodeGroups):)",
+    r"|clusterWide:|(?i:nodeGroups):|Name: .*\n[ >]*Health:|- name: .*\n[ >]*health:)",
     re.MULTILINE,
 )
 _STATUS_LINE = re.compile(
     r"\s|$|- |\.\.\.|(Cluster-|time:|message:|autoscalerStatus:|clusterWide:|[nN]odeGroups:"
-    r"|Name:|Health:|Scale\w+:)"
+    r"|Name:|Health:|Scale\w+:|Last\w+Time:)"
 )
+_QUIET = ("Healthy", "NoActivity", "NoCandidates")
 _MOST_STATUSES = 100  # in one text
 _METRIC = re.compile(r"^cluster_autoscaler_(\S+) ([-+.\de]+)(?: \d+)?\s*$", re.MULTILINE)
 
@@ -122,7 +123,9 @@ def status_facts(facts: Facts, status: Status) -> None:
         )
     if cluster.unready and cluster.health == "Healthy":
         facts.add("unready", text, status.time, line, size=cluster.unready)
-    if not status.groups:
+    # People often paste only the top of a status. Any activity shows that there are groups below the cut.
+    quiet = (cluster.health, cluster.scale_up, cluster.scale_down) == _QUIET and not cluster.long_unregistered
+    if quiet and not status.groups:
         facts.add("status-without-groups", f"{text}; no node groups listed", status.time, line)
     if cluster.long_unregistered and not any(group.long_unregistered for group in status.groups):
         facts.add("long-unregistered", text, status.time, line, size=cluster.long_unregistered)
@@ -173,6 +176,8 @@ def without_statuses(facts: Facts, text: str) -> str:
         block = textwrap.dedent("\n".join(line for line in lines if line.strip() != "..."))
         if re.search(r"^\s*Health:", block, re.MULTILINE) and not block.startswith("Cluster-autoscaler"):
             block = f"Cluster-autoscaler status at\n{block}"  # the title was not copied
+        elif block.startswith("- "):
+            block = f"nodeGroups:\n{block}"
         at = max(end, start.end())
         with suppress(InputError):
             status = parse_status(block)

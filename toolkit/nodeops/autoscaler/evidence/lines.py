@@ -33,9 +33,12 @@ _EVENT = r"^(?:[^ \t]+[ \t]+){0,7}?\[?(?:Normal|Warning)\]?[ \t]+[^ ]|^Event\("
 _AGE = r"(?:^|[ \t])((?:[0-9]+[dhms])+)[ \t]"
 # Cuts, rules, fences, prompts and column titles say nothing, and are not worth reporting as unread.
 _FILLER = r"^[^0-9A-Za-z]*$|^[$#%] |^(?:text|sh|bash|shell|console|log|json|yaml|Events:)$"
-_FILLER += r"|(?i:(?:reason|time).*message\W*$)"
+_FILLER += r"|^(?:[^ ]+ +){0,3}kubectl |(?i:(?:reason|time).*message\W*$)"
 _STACK = r"^(?:goroutine [0-9]|created by |\[signal |caused by:|status code:)|\.go:[0-9]+(?: \+0x.*)?$"
-_OURS = re.compile(r"(?i)autoscal|clusterstate\.go|scale_(up|down)\.go|(aws|azure|gce)_manager\.go|hetzner_")
+_OURS = re.compile(
+    r"(?i)autoscal|exoscale-provider|hetzner_|clusterapi_"
+    r"|(clusterstate|orchestrator|scale_(up|down|set)|(aws|azure|gce)_manager|auto_scaling_groups)\.go"
+)
 _DESCRIBED = r"^Name: +([^ ]+)$"
 
 _name, _time, _message = pl.col("name"), pl.col("time"), pl.col("message")

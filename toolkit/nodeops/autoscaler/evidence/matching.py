@@ -16,7 +16,8 @@ NAMES = ("group", "node", "pod")
 NUMBERS = ("size", "before", "limit")
 FIELDS = dict.fromkeys((*NAMES, "detail"), pl.String) | dict.fromkeys(NUMBERS, pl.Int64)
 
-_NAME = r"""[^ \t"',\\\]]*[^ \t"',\\\].:;)]"""
+_MASK = r"<[^<>]+>|\[[^\[\]]+\]"  # what people put in place of a name
+_NAME = rf"""(?:{_MASK}|[^ \t"',\\\]])*(?:{_MASK}|[^ \t"',\\\].:;)])"""
 _PIECES = {
     "^": "^",
     "…": ".*?",

@@ -94,7 +94,9 @@ def _read_text(part: Part, text: Text, options: Options, dated: datetime | None)
     parsed = None
     if documents.is_document(head):
         head = documents.whole(head, text.pieces)
-        parsed = documents.parse(head) or _salvaged(part, head)
+        # A document that was pasted above a log is read line by line instead, or the log would be lost.
+        if not re.search(f"\n{HEADER}", head[:_PASTED]):
+            parsed = documents.parse(head) or _salvaged(part, head)
     facts = Facts(part, options, head)
     if parsed:
         search = documents.Search(facts)
@@ -108,7 +110,7 @@ def _read_text(part: Part, text: Text, options: Options, dated: datetime | None)
 
 
 def _salvaged(part: Part, text: str) -> list[Any]:
-    """A document that was pasted above a log is read line by line instead, or the log would be lost."""
+    """What is whole in damaged JSON, unless the damage is a wrapped log pasted below it."""
     objects = [] if re.search(f'(?m)^[^"\n]*{HEADER}', text) else documents.salvage(text)
     if objects:
         part.assumptions.append(f"{part.file} is cut or is not valid JSON, so only its whole entries count")

@@ -6,6 +6,9 @@ any text (`{release}` and `{call}` are stricter forms of it). `{}` skips a word 
 the start. Rows never name a source file, since those move between releases.
 """
 
+_SIZE_KEYS = ("desired_size", "desired_capacity", "desired_nodes", "node_count", "initial_node_count")
+_SIZE_KEYS += ("target_size", "replicas", "size")
+
 MESSAGES: dict[str, tuple[str, ...]] = {
     # The process
     "version": ("^Cluster Autoscaler {release}",),
@@ -31,11 +34,12 @@ MESSAGES: dict[str, tuple[str, ...]] = {
     "loop-trigger": ("Autoscaler loop triggered{detail}",),
     "loop-refresh": ("refreshing node groups cache",),
     "loop-took": ("Function main took {detail} to complete",),
+    "aside": ("Function loopWait took", "Function scaleDown:nodeDeletion took"),  # no part of a loop's work
+    "phase-took": ("Function {detail} to complete",),
     "lookup": ("looking up node group for node ID {node}",),
     "found": ("found node {node} belonging to",),
     "idle": ("No unschedulable pods",),
     "working": (
-        "Function {} took",
         "Filtering out schedulables",
         "marked as unschedulable can be scheduled",
         "Calculating unneeded nodes",
@@ -47,6 +51,12 @@ MESSAGES: dict[str, tuple[str, ...]] = {
     "templates-failed": (
         "Failed to get node infos for groups: {detail}",
         "Failed to recompute template node infos: {detail}",
+        "failed to build node infos for node groups: {detail}",
+    ),
+    "no-template": (
+        "Unable to build proper template node for {group}: {detail}",
+        "No node info for: {group}",
+        "Couldn't find template for node group {group}",
     ),
     "size-fix-failed": (
         "Failed to fix node group sizes: failed to decrease {group}: {detail}",
@@ -83,7 +93,7 @@ MESSAGES: dict[str, tuple[str, ...]] = {
     "scheduled": ("Successfully assigned {pod} to",),
     "no-expansion": ("No expansion options",),
     "placeholder": ("draining-node-pool",),  # older Hetzner releases add this group, whose maximum is 0
-    "group-at-max": ("Skipping node group {group} - max size reached",),
+    "group-at-max": ("Skipping node group {group} - max size reached", '"max node group size reached"'),
     "resource-limit": (
         "Skipping node group {group}; maximal limit exceeded for {detail}",
         "Skipping node group {group}; …quota exceeded, resources: {detail}",
@@ -106,11 +116,12 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         "Scale-up: group {group} size set to {size}",
     ),
     "arrived": ("Scale up in group {group} finished successfully in {detail}",),
+    "group-unhealthy": ("Node group {group} is not ready for scaleup - unhealthy",),
     "backoff": (
         "Disabling scale-up for node group {group} until {detail}",
         "Node group {group} is not ready for scaleup - backoff{detail}",
+        "Node group {group} is not ready for scaleup",
     ),
-    "group-unhealthy": ("Node group {group} is not ready for scaleup - unhealthy",),
     "timed-out": (
         "Scale-up timed out for node group {group} after {detail}",
         "Nodes added to group {group} failed to register within {detail}",
@@ -120,6 +131,7 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         "Scale-up failed for group {group}: {detail}",
         "Failed adding {} nodes …to group {group} due to {detail}",
         "Failed to update the capacity for vmss {group} with error {detail}",
+        "CreateOrUpdate for scale set {group} failed: {detail}",
         "ASG {group} scaling failed with {detail}",
         "Instance group {group} cannot provision any more nodes",
         "Failed to scale up: {detail}",
@@ -212,10 +224,13 @@ MESSAGES: dict[str, tuple[str, ...]] = {
     # GKE's reasons, when only a piece of a visibility entry was pasted
     "refused": ("no.scale.up.mig.{detail}",),
     # A Terraform plan that would undo the autoscaler's work
-    "terraform-resource": ("# {group} will be updated in-place",),
+    "terraform-resource": ("# {detail} will be updated in-place", "# {detail} must be replaced"),
+    "terraform-drift": ("^# {detail} has changed", "^# {detail} has been changed"),
+    "terraform-block": ('~ resource "{detail}" {',),
     "terraform-size": tuple(
-        f"~ {key} = {{before}} -> {{size}}"
-        for key in ("desired_size", "desired_capacity", "node_count", "target_size", "replicas", "size")
+        form.replace("KEY", key)
+        for form in ("~ KEY = {before} -> {size}", '^KEY: …"{before}" => "{size}"')
+        for key in _SIZE_KEYS
     ),
 }
 
@@ -264,6 +279,7 @@ CAUSES: dict[str, tuple[str, ...]] = {
         "MaxSpotInstanceCountExceeded",
         "more vCPU capacity than your current vCPU limit",
         "Your quota allows for",
+        "service limits were exceeded",
         "Usage of resource {} has been exceeded",
     ),
     "stock-out": (
@@ -308,8 +324,20 @@ CAUSES: dict[str, tuple[str, ...]] = {
         "(forbidden",
         "(token_readonly",
         "request signature",
+        "invalid request: Forbidden",
+        "Unable to authenticate",
+        "NotAuthenticated",
+        "NotAuthorizedOrNotFound",
+        "StatusCode=401",
+        "StatusCode: 401",
+        "RESPONSE 401",
     ),
-    "provider-id-mismatch": ("wrong id: expected format", "invalid provider id", "invalid providerID"),
+    "provider-id-mismatch": (
+        "wrong id: expected format",
+        "invalid provider id",
+        "invalid providerID",
+        "unexpected providerID",
+    ),
     "max-size": ("size increase is too large", "size increase too large"),
     # AWS gives this code for a stock-out, a quota and a bad launch template alike.
     "unfulfilled": ("placeholder-cannot-be-fulfilled", "cannot provision any more nodes"),
@@ -322,6 +350,7 @@ FAILURES = (
     "long-unregistered",
     "lookup-failed",
     "loop-aborted",
+    "no-template",
     "removal-failed",
     "scale-up-failed",
     "size-fix-failed",
@@ -343,11 +372,20 @@ CHATTER += (
     "marked as unschedulable can be scheduled",
 )
 # Only the main loop says these, so the last of them dates a loop's end.
-IN_LOOP = ("idle", "working", "pending", "no-expansion", "requested", "total-at-max", "ungrouped")
+IN_LOOP = (
+    "idle",
+    "working",
+    "phase-took",
+    "pending",
+    "no-expansion",
+    "requested",
+    "total-at-max",
+    "ungrouped",
+)
 # The least --v that prints each.
 VERBOSITY = {
     1: ("version", "idle", "pending", "plan", "no-expansion", "unregistered"),
     2: ("no-fit", "blocked", "no-room"),
     3: ("lookup", "found", "loop-refresh"),
-    4: ("loop", "loop-took", "group-at-max", "ungrouped", "arrived"),
+    4: ("loop", "loop-took", "phase-took", "group-at-max", "ungrouped", "arrived"),
 }

@@ -25,6 +25,11 @@ def timings(ticks: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     opens = _name.is_in([start, "version"]) | (_name == "loop-took").shift(fill_value=False)
     ticks = ticks.with_columns(opens=opens).with_columns(stretch=pl.col("opens").cum_sum())
     lookups = _lookups(ticks.filter(_name.is_in(["lookup", "found"])), "found" in present)
+    # Where most answers lack their question, lines were dropped at random, loop starts among them.
+    answers = (ticks["name"] == "found").sum()
+    sampled = lookups.height > 0 and lookups["pair"].count() * 2 < answers - 1
+    if sampled:
+        lookups = lookups.with_columns(pl.lit(None, pl.Float64).alias(name) for name in ("pair", "cycle"))
     spent = lookups.group_by("stretch").agg(lookups=pl.len(), lookup_s=pl.coalesce("cycle", "pair").sum())
     pause = pl.when(~pl.col("opens")).then(seconds(_time.diff()))
     stretches = (
@@ -35,7 +40,7 @@ def timings(ticks: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
             pl.col("opens").first(),
             pl.col("pause").max(),
             pl.col("took").last(),
-            started=_name.first() == start,
+            started=(_name.first() == start) & (not sampled),
             end=_time.last(),
         )
         .join(spent, on="stretch", how="left")

@@ -12,8 +12,11 @@ from nodeops.kube.objects import Json
 from nodeops.model import Finding
 
 
-def dumped_findings(objects: Mapping[str, Sequence[Json]]) -> Sequence[Finding]:
-    """`objects` are by file name, and each has its `kind`."""
+def read_dumps(objects: Mapping[str, Sequence[Json]]) -> tuple[list[Finding], dict[str, str]]:
+    """The findings, and for a capture the user's name for each ID of a group.
+
+    `objects` are by file name, and each has its `kind`. Findings call a group what the log calls it.
+    """
     dumps = collector()
     for file, items in objects.items():
         dumps.add(file, list(items))
@@ -25,7 +28,7 @@ def dumped_findings(objects: Mapping[str, Sequence[Json]]) -> Sequence[Finding]:
     try:
         survey = Survey(Scene(assemble("the dumps", dumps, {}, [])))
     except InputError:
-        return ()
+        return [], {}
     findings = []
     for finding in survey.everything():
         from_status = (
@@ -35,4 +38,5 @@ def dumped_findings(objects: Mapping[str, Sequence[Json]]) -> Sequence[Finding]:
             group = survey.group_named(finding.subject)
             told = group.statuses[0].name if group and group.statuses else finding.subject
             findings.append(replace(finding, subject=told))
-    return findings
+    ids = {name for group in survey.groups for name in group.spec.names} if is_capture(dumps) else set()
+    return findings, {name: group.name for name in ids if (group := survey.group_named(name))}

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
-from nodeops.diagnosis.history import History, Message, brief, finding, grouped, repeats, times
+from nodeops.diagnosis.history import History, Message, brief, finding, grouped, latest, repeats, times
 from nodeops.model import Finding, Role
+from nodeops.text import count, span
 
+_PROVISION_S = 900  # the default --max-node-provision-time
 _REFUSALS = {
     "quota": "The cloud refused to add nodes{to}: a quota is used up.",
     "stock-out": "The cloud had no capacity to add nodes{to}.",
@@ -67,7 +69,7 @@ def never_registered(history: History) -> Iterator[Finding]:
     refused = _refused(history)
     timeouts = [m for m in history("backoff") if _timeout_code(m.detail)]
     for group, seen in _by_group([*history("timed-out", "long-unregistered"), *timeouts]).items():
-        waiting = history.around(seen[0], 900, "unregistered")[:1]
+        waiting = history.around(seen[0], _PROVISION_S, "unregistered")[:1]
         if waiting or any(message.name == "long-unregistered" for message in seen):
             summary = f"Instances added{_to(group)} did not register as Nodes within the provision time."
         else:
@@ -75,6 +77,23 @@ def never_registered(history: History) -> Iterator[Finding]:
         # An instance that the cloud refused to make cannot register either.
         role: Role = "symptom" if group in refused else "cause"
         yield finding("never-registered", group, summary, [*seen, *waiting], role)
+
+
+def lingering_instances(history: History) -> Iterator[Finding]:
+    """An excerpt may lack the timeout, and show only that instances stay unregistered to its end."""
+    seen = history("unregistered")
+    if not seen or history("timed-out", "long-unregistered", "backoff"):
+        return
+    last, end = latest(seen), latest(history("unregistered", "idle"))
+    first = next(message for message in seen if message.size == last.size)
+    if not (first.time and last.last and end.last) or (end.last - last.last).total_seconds() > 5:
+        return
+    # Instances are unregistered for a while after every scale-up, and after a removal too.
+    changes = history("requested", "triggered", "arrived", "removing", "version")
+    since = max([first.time, *(change.last for change in changes if change.last)])
+    if (waited := (last.last - since).total_seconds()) > _PROVISION_S:
+        summary = f"{count(last.size or 0, 'instance')} still had no Node after {span(waited)}."
+        yield finding("never-registered", None, summary, seen, basis="inferred")
 
 
 def _timeout_code(detail: str) -> bool:

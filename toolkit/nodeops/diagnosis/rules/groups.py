@@ -15,7 +15,7 @@ from nodeops.diagnosis.history import (
     times,
 )
 from nodeops.diagnosis.kinds import NEXT_STEPS
-from nodeops.diagnosis.rules.process import blames_a_node, recovered
+from nodeops.diagnosis.rules.process import FINISHED_LOOP, blames_a_node, recovered
 from nodeops.model import Finding, Role
 from nodeops.text import count
 
@@ -37,13 +37,16 @@ _BLOCKERS = {
 
 
 def mismatched_ids(history: History) -> Iterator[Finding]:
-    aborts = [m for m in history("templates-failed") if not m.cause and blames_a_node(m)]
-    for name, seen in grouped([*aborts, *history.caused_by("provider-id-mismatch")], _named_id).items():
+    blamed = [m for m in history("templates-failed") if not m.cause and blames_a_node(m)]
+    if not history(*FINISHED_LOOP):
+        blamed += [m for m in history("lookup-failed") if not m.cause and blames_a_node(m)]
+    for name, seen in grouped([*blamed, *history.caused_by("provider-id-mismatch")], _named_id).items():
         fatal = any(message.name != "lookup-failed" for message in seen)
         effect = "so it abandoned the loop for every group" if fatal else "so it cannot tell the Node's group"
         summary = f"The autoscaler could not match {name or 'a Node'} to an instance in the cloud, {effect}."
         # A Node outlives its instance for a moment in any scale-down.
-        role: Role = "cause" if fatal and not recovered(history, seen) else "note"
+        harmful = not recovered(history, seen) if fatal else seen[0].cause and not history(*FINISHED_LOOP)
+        role: Role = "cause" if harmful else "note"
         yield finding("provider-id-mismatch", name, summary, seen, role)
 
 
@@ -54,13 +57,15 @@ def _named_id(message: Message) -> str | None:
 
 def undiscovered(history: History) -> Iterator[Finding]:
     """Static nodes have no group either, so this needs all the evidence to show no group at all."""
+    stated = [message for message in history("no-groups") if "ASGs" in message.text]
     reasons = any(re.search(r"\d", message.detail) for message in history("not-triggered"))
-    if reasons or history(*_KNOWN_GROUP) or any(message.group for message in history.messages):
+    implied = reasons or history(*_KNOWN_GROUP)
+    if (implied and not stated) or any(message.steps for message in history.messages):
         return
     # Exoscale learns its groups from the nodes, and says that it has none on each first loop.
-    lasting = repeats(history("no-groups")) > 2
-    stated = [message for message in history("no-groups") if lasting or "ASGs" in message.text]
-    stated += history("status-without-groups")
+    if repeats(history("no-groups")) > 2:
+        stated = history("no-groups")
+    stated = stated + history("status-without-groups")
     workers = [m for m in history("ungrouped") if not re.search("master|control|-cp-", m.node or "")]
     refused = history("no-expansion", "not-triggered")
     nodes = len({message.node for message in workers})
@@ -142,3 +147,12 @@ def blocked_nodes(history: History) -> Iterator[Finding]:
         step = next(steps, NEXT_STEPS["scale-down-blocked"])
         summary = f"{node or 'A node'} is not needed but could not be removed: {why}."
         yield finding("scale-down-blocked", node, summary, seen, next_step=step)
+
+
+def nodes_without_room(history: History) -> Iterator[Finding]:
+    """Routine in a whole log. Someone who cut out only these lines is asking about them."""
+    if not history(*FINISHED_LOOP):
+        for node, seen in grouped(history("no-room"), lambda message: message.node).items():
+            summary = f"{node or 'A node'} stays because its pods fit on no other node."
+            step = "Compare its pods' requests, selectors and affinity with the room on the other nodes."
+            yield finding("scale-down-blocked", node, summary, seen, "note", next_step=step)

@@ -15,11 +15,13 @@ from nodeops.diagnosis.history import (
     workload,
 )
 from nodeops.model import Finding
-from nodeops.text import some
+from nodeops.text import count, some
 
 _SAME_LOOP_S = 5
 _VOLUME = re.compile(r"volume node affinity|no available volume zone|PersistentVolume's node affinity")
-_SKIPPED = re.compile(r"max (node group size|limit|total|cluster)|in backoff|not ready for|exceeded quota")
+_SKIPPED = re.compile(
+    r"max (node group size|limit|total|cluster)|in backoff|not ready for|exceeded quota|^skipped"
+)
 _LIMIT = re.compile(r"max cluster .* limit|exceeded quota")
 _AT_MAX = re.compile(r"max (node group size|limit) reached")
 
@@ -44,6 +46,19 @@ def refused_pods(history: History) -> Iterator[Finding]:
         yield finding("resource-limit", seen[0].group, summary, seen)
 
 
+def missing_templates(history: History) -> Iterator[Finding]:
+    """A group whose new node cannot be described is passed over without a verdict on any pod."""
+    for group, seen in grouped(history("no-template"), lambda message: message.group).items():
+        closing = history.around(latest(seen), _SAME_LOOP_S, "no-expansion")[:1]
+        if closing and not any(message.cause for message in seen):
+            pod = next((m.pod for m in history.around(closing[0], _SAME_LOOP_S, "pending")), None)
+            error = brief(max((message.detail for message in seen), key=len))
+            summary = f"No pod is tried on {group}, because the autoscaler has no template for its nodes"
+            summary += f": {error}." if error else "."
+            step = "Fix what keeps the provider from describing the group's machines, or keep one node in it."
+            yield finding("pod-fits-no-group", pod, summary, seen + closing, next_step=step)
+
+
 def _stood(history: History, refusal: Message) -> bool:
     """Whether no other group took the pods. Groups that nobody needs are refused in every scale-up."""
     if refusal.name == "not-triggered" or history.around(refusal, _SAME_LOOP_S, "no-expansion"):
@@ -61,6 +76,8 @@ def _reasons(message: Message) -> list[str]:
 def _unfit(history: History, seen: list[Message], unscheduled: list[Message]) -> Finding | None:
     reasons = list(dict.fromkeys(reason for message in seen for reason in _reasons(message)))
     misfits = [reason for reason in reasons if not _SKIPPED.search(reason)]
+    if not reasons and "wouldn" in seen[0].text and not history("no-groups", "ungrouped", "no-template"):
+        misfits = ["the event gives no reason"]
     if not misfits:
         return None
     pod = max((m.pod for m in seen if m.pod), key=lambda name: "/" in name, default=None)
@@ -137,7 +154,7 @@ def still_pending(history: History) -> Iterator[Finding]:
     if left:
         pods = {(message.pod or "").rpartition("/")[2] for message in left} - {""}
         owners = some(dict.fromkeys(workload(message.pod) for message in left if message.pod), 4)
-        who = f"{len(pods):,} pod{'s' * (len(pods) > 1)} of {owners}" if pods else "Pods"
+        who = f"{count(len(pods), 'pod')} of {owners}" if pods else "Pods"
         summary = f"{who} had found no node by the end of the evidence."
         yield finding(
             "pending-pods",

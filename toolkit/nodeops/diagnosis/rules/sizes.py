@@ -72,15 +72,18 @@ def _reset(history: History, first: ScaleUp, second: ScaleUp | None) -> bool:
 
 def terraform_resets(history: History) -> Iterator[Finding]:
     for change in history("terraform-size"):
-        above = [m for m in history("terraform-resource") if m.file == change.file and m.place < change.place]
-        resource = above[-1].group if above else None
-        if " size " in change.text and not re.search("pool|group", resource or ""):
+        above = history.before(change, 1, "terraform-resource", "terraform-drift")
+        above = [m for m in above or history.before(change, 1, "terraform-block") if m.file == change.file]
+        resource = above[0].detail.replace('" "', ".") if above else None
+        if above and above[0].name == "terraform-drift":
+            continue  # Terraform only remarks on what the autoscaler did
+        if re.search(r"\bsize\b", change.text) and not re.search("pool|group", resource or ""):
             continue  # a disk has a size too
         summary = (
             f"Terraform plans to set {resource or 'a group'} from {change.before} back to {change.size} "
             "nodes, undoing what the autoscaler did."
         )
-        yield finding("replicas-fight", resource, summary, [change, *above[-1:]], basis="inferred")
+        yield finding("replicas-fight", resource, summary, [change, *above], basis="inferred")
 
 
 def flapping(history: History) -> Iterator[Finding]:
