@@ -32,7 +32,7 @@ _GROUP_NAME = re.compile(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?")
 
 class Create(Step, frozen=True, kw_only=True):
     spec: GroupSpec
-    beside: str  # the ID of a group that says in which provider and place
+    beside: str  # the ID of the group that `spec.like` names, or of any other in the same place
 
     def __str__(self) -> str:
         facts = {
@@ -73,7 +73,7 @@ class Create(Step, frozen=True, kw_only=True):
     def _write(self, look: Look) -> Write:
         like = look.group(self.beside).group
         provider: Creates = able(look.resolver, like, Creates, "create groups")
-        return provider.create(self.spec, like)
+        return provider.create(msgspec.structs.replace(self.spec, like=self.spec.like and like.id), like)
 
 
 class Delete(Step, frozen=True, kw_only=True):
@@ -203,7 +203,6 @@ def create(look: Look, request: Request, spec: GroupSpec) -> Draft:
     candidates = [view for view in look.membership.groups if view.source == "cloud"]
     if spec.like:
         candidates = [look.group(spec.like)]
-        spec = msgspec.structs.replace(spec, like=candidates[0].group.id)
     refusals = []
     for view in sorted(candidates, key=lambda view: -len(view.members)):
         step = Create(name=spec.name, spec=spec, beside=view.group.id)

@@ -47,13 +47,17 @@ class Pause(Step, frozen=True, kw_only=True):
         return Review.of(write, Review(_owner(look, view).resume(paused, write.saved or {}).blockers))
 
     def run(self, work: Work) -> None:
+        seen: set[tuple[int | None, int | None]] = set()
+
         def prepare() -> Write | None:
             view = work.view(self.group)
             if not view.group.autoscaled:
                 return None
             write = _owner(work.look, view).pause(view.group)
-            # After a pause that was cut short, what is left to read is no longer the whole setting.
-            first = work.store.read().paused.get(self.group) if work.resumed else None
+            # After a pause that was cut short or not answered, what is left is no longer the whole setting.
+            bounds = (view.group.min, view.group.max)
+            first = work.store.read().paused.get(self.group) if work.resumed or bounds in seen else None
+            seen.add(bounds)
             work.store.update(
                 lambda state: {"paused": state.paused | {self.group: first or write.saved or {}}}
             )

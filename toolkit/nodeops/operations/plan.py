@@ -48,13 +48,13 @@ class Outcome(Record, frozen=True, kw_only=True):
 
     def __str__(self) -> str:
         lines = [f"{self.runbook} on {self.cluster}: {self.outcome}"]
+        if self.checks:
+            lines.append(table(("check", "result"), self.checks.items()))
         if self.steps:
             rows = ((s.state, None if s.seconds is None else span(s.seconds), s.step) for s in self.steps)
             lines.append(table(("state", "took", "step"), rows))
         if len(self.groups) > 1:
             lines.append(one_line("; ".join(f"{group}: {state}" for group, state in self.groups.items())))
-        if self.checks:
-            lines.append(table(("check", "result"), self.checks.items()))
         return "\n".join([*lines, *map(one_line, self.notes)])
 
 

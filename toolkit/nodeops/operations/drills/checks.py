@@ -147,7 +147,10 @@ class _Observer:
             mirror.follow()
         for gone in resolver.kube.transport.clock.polls(seconds, slowest=1):
             nodes = {node.name for node in resolver.nodes()}
-            news = [self._tell(event) for event in self._events.objects()]
+            news = [
+                self._tell(event)
+                for event in sorted(self._events.objects(), key=lambda event: str(event.last_timestamp))
+            ]
             if any(news) or nodes != last_nodes or gone >= seconds:
                 resolver.invalidate()
             last_nodes, membership = nodes, resolver.membership()
@@ -164,7 +167,7 @@ class _Observer:
 
     def _tell(self, event: Event) -> bool:
         """Show it if it is new. True if it may mean that a size has moved."""
-        key, at = (event.metadata.uid, event.count), event.last_timestamp or event.event_time
+        key, at = (event.involved_object.name, event.message), event.last_timestamp or event.event_time
         if key in self._work.heard or not at or at < self._since:
             return False
         self._work.heard.add(key)
