@@ -24,6 +24,13 @@ EXCERPTS = {
     "refusal-without-reasons": ("pod-fits-no-group", None, "2025-03-07 22:15:00+00:00 [Normal] pod didn't trigger scale-up (it wouldn't fit if a new node is added)"),
     "refusal-of-a-skipped-group": (None, None, klog("""0 W Node group edge is not ready for scaleup
         0.1 I pod didn't trigger scale-up (it wouldn't fit if a new node is added)""")),
+    "reasons-without-counts": ("pod-fits-no-group", None, "pod didn't trigger scale-up: Insufficient memory"),
+    "wrapped-by-a-terminal": ("max-size", None, "pod didn't trigger scale-up: 1 max node\ngroup size reached"),
+    "lost-line-breaks": ("max-size", "edge", klog("0 I Pod a/b-0 is unschedulable\n0.1 I Skipping node group edge - max size reached\n0.2 I No expansion options").replace("\n", " ")),
+    "refused-eviction": ("scale-down-blocked", None, klog("0 E Failed to evict pod db-0, error: it would violate the pod's disruption budget")),
+    "lookups-that-find-no-group": ("no-node-groups", None, klog("""0 I exoscale-provider: cluster-autoscaler is disabled: no node groups found
+        0.1 I exoscale-provider: looking up node group for node ID xxx
+        1 I No unschedulable pods""")),
     "no-template": ("pod-fits-no-group", "a/b-0", klog("""0 I Pod a/b-0 is unschedulable
         0.1 E Unable to build proper template node for edge: unknown machine type
         0.2 I No expansion options""")),

@@ -178,3 +178,10 @@ def test_a_live_cluster_gets_the_same_rules():
     assert found[0].first_seen.year == 2025
     assert logged_findings(logs, [event], None, since=datetime(2025, 3, 8, tzinfo=UTC), now=START) == ()
     assert logged_findings({"ca-1": ""}, [], None) == ()
+
+
+@pytest.mark.parametrize("name", ["exoscale-quota", "exoscale-scale-down-blocked"])
+def test_files_without_times_do_not_bring_back_what_came_after_the_period(name):
+    report = postmortem(files=recorded(name), until="2027-01-02T06:45")
+    assert causes(report) == []
+    assert "events.txt" in [gap.source for gap in report.skipped]

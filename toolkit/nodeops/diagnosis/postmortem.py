@@ -57,6 +57,7 @@ def postmortem(
     streams = _streams(reading, history)
     lookups, loops = latencies(reading, history)
     dumped, names = _dumped(reading)
+    dumped = [one for one in dumped if options.covers(one.first_seen, one.last_seen)]
     found = tuple(_renamed(finding, names) for finding in findings(history, lookups, loops, dumped))
     logged = any(stream.form == "log" for stream in streams)
     verbosity = (

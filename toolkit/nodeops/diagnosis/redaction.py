@@ -100,8 +100,8 @@ def _names(
     report: Postmortem, history: History, objects: Iterable[dict[str, Any]]
 ) -> Iterator[tuple[str, str | None]]:
     """Every name that is known to be one, with its sort. A later sort replaces an earlier one."""
-    for part in (*report.findings, *report.timeline):
-        yield "name", part.subject if part.kind != "rbac-forbidden" else None
+    yield from (("name", found.subject) for found in report.findings if found.kind != "rbac-forbidden")
+    yield from (("name", entry.subject) for entry in report.timeline)
     for item in objects:
         meta = item["metadata"] if isinstance(item.get("metadata"), dict) else {}
         yield "namespace", str(meta.get("namespace", ""))

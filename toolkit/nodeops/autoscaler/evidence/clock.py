@@ -29,6 +29,13 @@ class Options(NamedTuple):
     year: int | None = None
     zone: tzinfo | None = None
 
+    def covers(self, first: datetime | None, last: datetime | None) -> bool:
+        """Whether a span touches the period asked for. One without times does."""
+        first, last = first or last, last or first
+        return not (
+            (last and self.since and last < self.since) or (first and self.until and first > self.until)
+        )
+
 
 def parse_options(
     since: datetime | str | None, until: datetime | str | None, year: int | None, zone: str | None

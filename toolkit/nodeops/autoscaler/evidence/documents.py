@@ -109,7 +109,8 @@ class Search:
 
     def log(self) -> str:
         """The log entries, one to a line. Each keeps its line number unless the file has several a line."""
-        parts, at = [], 1
+        parts: list[str] = []
+        at = 1
         for line, entry in self._entries:
             step = max((line or 0) - at, 1 if parts else 0)
             parts.append("\n" * step + entry)

@@ -41,9 +41,8 @@ class Facts:
 
     def count(self, form: str, first: datetime | None = None, last: datetime | None = None) -> None:
         """Count a record, within the period asked for or outside it."""
-        since, until, last = self._options.since, self._options.until, last or first
-        outside = (last and since and last < since) or (first and until and first > until)
-        (self.part.outside if outside else self.part.tally(form)).add(1, first, last)
+        tally = self.part.tally(form) if self._options.covers(first, last) else self.part.outside
+        tally.add(1, first, last)
         self.part.ours = True
 
     def locate(self, words: str) -> int | None:

@@ -22,6 +22,7 @@ from nodeops.model import Gap
 # Exports that overlap hold some lines twice, to the microsecond.
 _REPEATED = pl.col("level").is_not_null() & pl.col("time").is_not_null()
 _REPEATED &= ~pl.struct("file", "time", "text").is_first_distinct()
+_RUN_ON = re.compile(f"^[`> ]*{HEADER}.* {HEADER}.*", re.MULTILINE)
 _PASTED = 2 << 20  # a text up to this size may be a mix of several things, or a scrape
 
 
@@ -65,6 +66,8 @@ def read(sources: Iterable[Source], options: Options, dated: datetime | None = N
                 Gap(part.file, f"only its start was read: {problem}" if partly else problem)
             )
     _settle(reading, doubtful)
+    if options.since or options.until:
+        _leave_out_undated(reading)
     return reading
 
 
@@ -77,6 +80,14 @@ def _settle(reading: Reading, doubtful: list[Part]) -> None:
         else:
             part.assumptions.append(f"{part.file} is from the autoscaler, though nothing in it says so")
             reading.parts.append(part)
+
+
+def _leave_out_undated(reading: Reading) -> None:
+    """Beside evidence that has times, a file without any would bring back what lies outside the period."""
+    dated = [part for part in reading.parts if any(t.first for t in (part.outside, *part.streams.values()))]
+    for part in [part for part in reading.parts if dated and part not in dated and not part.objects]:
+        reading.parts.remove(part)
+        reading.skipped.append(Gap(part.file, "it has no times to place it in the period"))
 
 
 def _stated_time(part: Part) -> datetime | None:
@@ -104,6 +115,7 @@ def _read_text(part: Part, text: Text, options: Options, dated: datetime | None)
         head = search.log()
     elif len(head) <= _PASTED:
         head = "" if _is_scrape(head) and metrics_facts(facts, head) else without_statuses(facts, head)
+        head = _separated(part, head)
     facts.close()
     pieces = (head[at : at + PIECE] for at in range(0, len(head), PIECE))
     read_lines(part, chain(pieces, text.pieces), options, dated)
@@ -115,6 +127,14 @@ def _salvaged(part: Part, text: str) -> list[Any]:
     if objects:
         part.assumptions.append(f"{part.file} is cut or is not valid JSON, so only its whole entries count")
     return objects
+
+
+def _separated(part: Part, text: str) -> str:
+    """A web page that shows a log as one paragraph loses its line breaks."""
+    text, run_on = _RUN_ON.subn(lambda line: re.sub(f" (?={HEADER})", "\n", line[0]), text)
+    if run_on:
+        part.assumptions.append(f"{part.file} lost line breaks, so line numbers count them as restored")
+    return text
 
 
 def _is_scrape(text: str) -> bool:

@@ -52,8 +52,12 @@ def sources(paths: Iterable[str | Path], files: Mapping[str, bytes]) -> list[Sou
             shown = path.relative_to(root) if root.is_dir() and len(given) == 1 else path
             if path.resolve() not in seen:
                 seen.add(path.resolve())
-                found.append(Source(str(shown), path.stat().st_size, partial(path.open, "rb")))
+                found.append(Source(str(shown), path.stat().st_size, partial(_opened, path)))
     return sorted(found, key=lambda source: _documents_first(source.name))
+
+
+def _opened(path: Path) -> IO[bytes]:
+    return path.open("rb")
 
 
 def _existing(name: str) -> Path:

@@ -6,7 +6,13 @@ any text (`{release}` and `{call}` are stricter forms of it). `{}` skips a word 
 the start. Rows never name a source file, since those move between releases.
 """
 
-_SIZE_KEYS = ("desired_size", "desired_capacity", "desired_nodes", "node_count", "initial_node_count")
+_SIZE_KEYS: tuple[str, ...] = (
+    "desired_size",
+    "desired_capacity",
+    "desired_nodes",
+    "node_count",
+    "initial_node_count",
+)
 _SIZE_KEYS += ("target_size", "replicas", "size")
 
 MESSAGES: dict[str, tuple[str, ...]] = {
@@ -196,6 +202,7 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         "failed to drain and delete node: {detail}",
         "failed to delete empty node: {detail}",
         "failed to drain the node",
+        "Failed to evict pod {pod}, error: {detail}",
         "Failed to scale down: {detail}",
         "scale.down.error.{detail}",
     ),
@@ -301,6 +308,8 @@ CAUSES: dict[str, tuple[str, ...]] = {
         "OverconstrainedZonalAllocationRequest",
         "SkuNotAvailable",
         "Out of host capacity",
+        "errorCode=ResourceExhausted",
+        "OutOfResource.ResourceExhausted",
     ),
     "cloud-permission-denied": (
         "AccessDenied",
@@ -358,13 +367,35 @@ FAILURES = (
     "templates-failed",
 )
 # Each repeat of these is a fact of its own. Repeats of any other message are counted into one row.
-ACTIONS = ("version", "plan", "requested", "accepted", "arrived", "timed-out", "removing", "removed")
+ACTIONS: tuple[str, ...] = (
+    "version",
+    "plan",
+    "requested",
+    "accepted",
+    "arrived",
+    "timed-out",
+    "removing",
+    "removed",
+)
 ACTIONS += ("scale-up-failed",)
 # Any Go controller or scheduler may say these, so they do not show that a file is about the autoscaler.
-GENERIC = ("error", "leading", "standby", "lease-lost", "lease-error", "panic", "version-skew")
+GENERIC: tuple[str, ...] = (
+    "error",
+    "leading",
+    "standby",
+    "lease-lost",
+    "lease-error",
+    "panic",
+    "version-skew",
+)
 GENERIC += ("scheduled", "unscheduled")
 # Most of a busy log is these, each time with other figures. Such a line is matched by these words alone.
-CHATTER = ("of allocatable", "utilization too big", "- cpu utilization", "- memory utilization")
+CHATTER: tuple[str, ...] = (
+    "of allocatable",
+    "utilization too big",
+    "- cpu utilization",
+    "- memory utilization",
+)
 CHATTER += (
     " is unneeded since",
     " was unneeded for",

@@ -7,7 +7,7 @@ from nodeops.autoscaler.evidence.table import IN_LOOP
 
 STARTS = ("loop", "loop-trigger", "loop-refresh")  # the best marker first; lower verbosities lack it
 TIMED = (*STARTS, "loop-took", "lookup", "found", "version", *IN_LOOP)
-LOOKUPS = pl.Schema({"time": TIME, "pair": pl.Float32, "cycle": pl.Float32})
+LOOKUPS = pl.Schema({"time": TIME, "pair": pl.Float32(), "cycle": pl.Float32()})
 # A lookup goes on after "found" with one call for each group. A longer tail than this is not that work.
 _MOST_TAIL_RATIO, _MOST_TAIL_S = 10, 9.0
 

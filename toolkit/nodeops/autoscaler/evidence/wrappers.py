@@ -10,7 +10,16 @@ import polars as pl
 from nodeops.autoscaler.evidence.clock import ISO, OFFSET
 
 MOST_LINE = 64 << 10  # characters that are read of one line
-MESSAGE_KEYS = ("log", "msg", "message", "MESSAGE", "Message", "@message", "textPayload", "line")
+MESSAGE_KEYS: tuple[str, ...] = (
+    "log",
+    "msg",
+    "message",
+    "MESSAGE",
+    "Message",
+    "@message",
+    "textPayload",
+    "line",
+)
 MESSAGE_KEYS += ("LogMessage", "LogEntry", "log_s", "body", "content", "_raw")
 TIME_KEYS = ("ts", "time", "timestamp", "@timestamp", "__REALTIME_TIMESTAMP", "TimeGenerated", "date")
 POD_KEYS = ("pod_name", "pod", "PodName", "logStreamName", "@logStream")

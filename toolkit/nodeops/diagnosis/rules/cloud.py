@@ -101,7 +101,7 @@ def _timeout_code(detail: str) -> bool:
 
 
 def backoffs(history: History) -> Iterator[Finding]:
-    events = [message for message in history("not-triggered") if "in backoff" in message.detail]
+    events = [message for message in history("not-triggered") if "backoff" in message.detail]
     for group, seen in _by_group([*history("backoff"), *events]).items():
         summary = f"After a failed scale-up, the autoscaler stopped trying {group or 'a group'} for a while."
         yield finding("backoff", group, summary, seen, "symptom")

@@ -63,7 +63,7 @@ def undiscovered(history: History) -> Iterator[Finding]:
     if (implied and not stated) or any(message.steps for message in history.messages):
         return
     # Exoscale learns its groups from the nodes, and says that it has none on each first loop.
-    if repeats(history("no-groups")) > 2:
+    if repeats(history("no-groups")) > 2 or (history("lookup") and history(*FINISHED_LOOP)):
         stated = history("no-groups")
     stated = stated + history("status-without-groups")
     workers = [m for m in history("ungrouped") if not re.search("master|control|-cp-", m.node or "")]

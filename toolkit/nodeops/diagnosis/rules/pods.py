@@ -19,11 +19,10 @@ from nodeops.text import count, some
 
 _SAME_LOOP_S = 5
 _VOLUME = re.compile(r"volume node affinity|no available volume zone|PersistentVolume's node affinity")
-_SKIPPED = re.compile(
-    r"max (node group size|limit|total|cluster)|in backoff|not ready for|exceeded quota|^skipped"
-)
+_SKIPPED = re.compile(r"max (node|limit|total|cluster)|backoff|not ready for|exceeded quota|^skipped")
 _LIMIT = re.compile(r"max cluster .* limit|exceeded quota")
-_AT_MAX = re.compile(r"max (node group size|limit) reached")
+_AT_MAX = re.compile(r"max (node|limit)")  # a terminal may have wrapped the rest
+_UNBOUND_STEP = "No node would help until its volume claim is bound: read `kubectl describe pvc`."
 
 
 def refused_pods(history: History) -> Iterator[Finding]:
@@ -68,7 +67,8 @@ def _stood(history: History, refusal: Message) -> bool:
 
 def _reasons(message: Message) -> list[str]:
     if message.name == "not-triggered":
-        return re.findall(r"\d+ (.+?)(?=, \d+ |[\s\"'.]*$)", message.detail.lstrip(": "))
+        listed = re.split(r"(?:^|, )\d+ ", message.detail.strip(":\"'. "))
+        return [reason for reason in listed if re.search(r"\w", reason)]
     stated = re.search(r"predicateReasons=\[(.*?)\]|reasons?: (.*?)(?:; debugInfo|$)", message.detail)
     return [stated[1] or stated[2] or message.detail if stated else message.detail]
 
@@ -103,7 +103,8 @@ def _unfit(history: History, seen: list[Message], unscheduled: list[Message]) ->
         summary = f"{pod or 'A pod'} may fit a group that was skipped. It fits none of the others: {why}."
         return finding("pod-fits-no-group", pod, summary, seen, "note")
     summary = f"{pod or 'A pod'} fits a new node of no group: {why}."
-    return finding("pod-fits-no-group", pod, summary, seen + closing)
+    advice = {"next_step": _UNBOUND_STEP} if all("unbound immediate" in one for one in misfits) else {}
+    return finding("pod-fits-no-group", pod, summary, seen + closing, "cause", **advice)
 
 
 def _fits_no_node(unscheduled: list[Message]) -> bool:

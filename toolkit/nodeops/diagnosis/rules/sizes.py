@@ -10,7 +10,14 @@ from nodeops.diagnosis.scale_ups import ScaleUp, scale_ups
 from nodeops.model import Finding
 
 # After any of these, asking for the same size again is natural.
-_RESETS = ("scale-up-failed", "timed-out", "backoff", "decreased", "long-unregistered", "failed-removed")
+_RESETS: tuple[str, ...] = (
+    "scale-up-failed",
+    "timed-out",
+    "backoff",
+    "decreased",
+    "long-unregistered",
+    "failed-removed",
+)
 _RESETS += ("removing", "removed", "version", "panic", "leading")
 _SCALE_DOWN_DELAY_S = 600  # by default the autoscaler removes nothing this soon after a scale-up
 
