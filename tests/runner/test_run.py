@@ -47,7 +47,6 @@ def test_a_preview_changes_nothing_and_its_command_applies_it(sandbox):
     ("parameters", "code", "outcome", "says"),
     [
         (p(group="wrokers", size=3), 2, "invalid", "Did you mean 'workers'"),
-        (p(group="workers", size=-1), 2, "invalid", "not -1"),
         (p(group="workers", size=9, confirm="prod"), 3, "refused", "'sandbox'"),
     ],
 )

@@ -10,7 +10,7 @@ import nbformat
 import papermill
 import pytest
 
-from nodeops.errors import ReadFailed, Refused
+from nodeops.errors import InputError, ReadFailed, Refused
 from nodeops.model import Settings
 from nodeops.operations.planner import PAUSE_IMAGE
 from nodeops.operations.step import Terms
@@ -102,6 +102,12 @@ def test_a_blocked_plan_is_shown_and_only_applying_it_fails(sandbox):
     with pytest.raises(Refused, match="blocked"):
         run_cells("scale", (asked | {"confirm": "sandbox"}).items())
     assert box.cloud.writes == []
+
+
+def test_a_negative_size_is_bad_input(sandbox):
+    sandbox(bare=True)
+    with pytest.raises(InputError, match="not -1"):
+        run_cells("scale", [("group", "workers"), ("size", "-1")])
 
 
 def test_inspect_asks_per_node_only_when_told_to(sandbox):

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from datetime import UTC, datetime
 from typing import get_args, get_type_hints
+from zoneinfo import ZoneInfo
 
 import msgspec
 import plotly.graph_objects as go
@@ -98,6 +99,11 @@ def test_a_frame_past_the_limit_says_what_is_left_out(monkeypatch):
     monkeypatch.setattr(tables, "MOST_ROWS", 3)
     text = shown(pl.DataFrame({"n": [1500, None, 3, 4], "s": [0.25, float("nan"), None, 1.0]})).text
     assert "1,500 0.25" in text and "first 3 of 4 rows" in text
+
+
+def test_a_frame_says_which_zone_its_times_are_in():
+    times = pl.DataFrame({"as_of": [datetime(2025, 3, 7, 3, tzinfo=ZoneInfo("Europe/Zurich"))]})
+    assert shown(times).text == "as_of (UTC) 2025-03-07 02:00:00"
 
 
 def test_load_is_the_share_of_a_node_that_is_requested():

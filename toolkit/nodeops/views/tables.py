@@ -83,7 +83,10 @@ def searchable(
 
 
 def frame(data: "pl.DataFrame") -> View:
-    return [searchable(data.columns, data.head(MOST_ROWS).rows(), total=data.height)]
+    header = [
+        f"{name} (UTC)" if getattr(kind, "time_zone", None) else name for name, kind in data.schema.items()
+    ]
+    return [searchable(header, data.head(MOST_ROWS).rows(), total=data.height)]
 
 
 def _row(cells: Iterable[Callable[[object], Markup]], row: Sequence[object]) -> Markup:
