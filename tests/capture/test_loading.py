@@ -244,3 +244,9 @@ def test_a_saved_cluster_refuses_what_needs_a_live_one():
             cluster.plan.scale("workers", 3)
         with pytest.raises(Refused, match="connect"):
             cluster.time_lookups(sample=3)
+
+
+def test_a_list_of_nodes_says_when_one_could_not_be_read(objects, tmp_path):
+    first, *rest = (item for item in objects if item["kind"] == "Node")
+    (tmp_path / "nodes.json").write_text(json.dumps(listed([first | {"status": {"conditions": 7}}, *rest])))
+    assert "1 Node in it could not be read" in str(nodeops.load(tmp_path).membership())

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import msgspec
@@ -72,11 +73,12 @@ def assemble(
     name: str, dumps: Dumps, logs: Mapping[str, str], broken: list[Gap], group_label: str | None = None
 ) -> Snapshot:
     """`broken` are the files that could not be read, which are gaps in dumps and fatal in a capture."""
-    broken = broken + [
-        Gap(file, f"{count(number, kind)} in it could not be read")
+    unread = {
+        Gap(file, f"{count(number, kind)} in it could not be read"): kind
         for (file, kind), number in dumps.unread.items()
         if kind != "ConfigMap"
-    ]
+    }
+    broken = [*broken, *unread]
     events = [event for event in dumps.of(Event) or () if _is_used(event)]
     if is_capture(dumps) or any(gap.source.endswith(MANIFEST) for gap in broken):
         manifest = _manifest(name, dumps, broken)
@@ -86,10 +88,12 @@ def assemble(
         manifest.settings, group_label=group_label or manifest.settings.group_label
     )
     join = Join(manifest.clouds, manifest.autoscaler, settings, saved=True)
+    membership = join.of(dumps.of(Node) or (), manifest.as_of)
+    lost_nodes = (gap for gap, kind in unread.items() if kind == "Node")
     return Snapshot(
         cluster=manifest.name,
         as_of=manifest.as_of,
-        membership=join.of(dumps.of(Node) or (), manifest.as_of),
+        membership=replace(membership, gaps=(*membership.gaps, *lost_nodes)),
         settings=settings,
         pods=dumps.of(Pod) or (),
         budgets=dumps.of(Budget) or (),
