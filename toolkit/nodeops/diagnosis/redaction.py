@@ -12,7 +12,8 @@ from typing import Any
 
 import msgspec
 
-from nodeops.autoscaler.evidence.table import CAUSES, MESSAGES
+from nodeops.autoscaler.evidence.causes import CAUSES
+from nodeops.autoscaler.evidence.table import MESSAGES
 from nodeops.diagnosis.history import History, workload
 from nodeops.diagnosis.kinds import NEXT_STEPS
 from nodeops.diagnosis.report import Postmortem

@@ -12,11 +12,12 @@ from datetime import datetime
 
 import polars as pl
 
+from nodeops.autoscaler.evidence.causes import FAILURES
 from nodeops.autoscaler.evidence.clock import Clock, Options, has_zone, wrapper_times
 from nodeops.autoscaler.evidence.frame import SCHEMA, Part, collapsed, thinned, within
 from nodeops.autoscaler.evidence.matching import FIELDS, explained, named, with_objects
 from nodeops.autoscaler.evidence.scrub import in_dump, scrubbed
-from nodeops.autoscaler.evidence.table import CHATTER, FAILURES, GENERIC, MESSAGES
+from nodeops.autoscaler.evidence.table import CHATTER, GENERIC, MESSAGES
 from nodeops.autoscaler.evidence.timing import TIMED, timings
 from nodeops.autoscaler.evidence.wrappers import FRAME, unwrap
 from nodeops.errors import InputError

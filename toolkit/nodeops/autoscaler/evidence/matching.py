@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from nodeops.autoscaler.evidence.table import CAUSES, FAILURES, MESSAGES
+from nodeops.autoscaler.evidence.causes import CAUSES, FAILURES
+from nodeops.autoscaler.evidence.table import MESSAGES
 
 NAMES = ("group", "node", "pod")
 NUMBERS = ("size", "before", "limit")
