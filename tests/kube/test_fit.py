@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nodeops.errors import InputError
+from nodeops.kube.decoding import decode_json
 from nodeops.kube.fit import Layout, not_checked
 from nodeops.kube.objects import Pod, Volume
 from nodeops.kube.quantities import milli, requests
@@ -96,6 +97,11 @@ def test_room_is_never_promised_twice_nor_withheld(sizes, staying):
     placed = sum(sizes) - sum(left)
     assert placed <= 4000 * staying
     assert not left or placed > (4000 - min(left)) * staying - 1
+
+
+def test_a_null_is_an_absent_field():
+    found = decode_json(b'{"metadata": {"name": "a", "labels": null}, "spec": {"containers": null}}', Pod)
+    assert (found.name, found.metadata.labels, found.spec.containers) == ("a", {}, ())
 
 
 def test_fields_outside_the_allow_list_are_never_kept():

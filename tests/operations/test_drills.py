@@ -141,7 +141,7 @@ def test_a_drill_is_inconclusive_when_something_else_moves_a_size(drill):
 def test_an_interrupted_drill_cleans_up(drill):
     drill(autoscaler="never-scales-down")
     cancel = threading.Event()
-    stop = once_at("goes back", lambda _: cancel.set())
+    stop = once_at("takes back", lambda _: cancel.set())
     plan = connect().plan.drill_manual_override("workers", timeout=PATIENT)
     assert failure(plan, Cancelled, on_progress=stop, cancel=cancel).result.checks["scale-down"] == "skipped"
 

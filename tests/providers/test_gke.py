@@ -360,3 +360,10 @@ def test_replies_with_nulls_and_without_optional_fields_are_enough(sandbox, monk
     assert targets(read()) == STARTING
     rename_context(sb, "gke_sandbox-project_europe-west1_staging")
     assert {member.source for member in read().members} == {"labels"}
+
+
+def test_a_machine_is_found_by_its_number(sandbox):
+    sb = sandbox("gke", bare=True)
+    mig = sb.cloud.migs("workers")[0]
+    number = compute._show_member(mig, next(iter(mig.members.values())))["id"]
+    assert read().group_of(number).name == "workers"

@@ -38,10 +38,25 @@ def node(name, group="workers", *, ready=True, age=24 * HOUR, labels=None, notes
         "conditions": [{"type": "Ready", "status": str(ready)}],
     }
     spec = {"providerID": f"exoscale://i-{name}", **spec}
-    return msgspec.convert({"metadata": meta | {"annotations": notes or {}}, "spec": spec, "status": status}, Node)
+    return msgspec.convert(
+        {"metadata": meta | {"annotations": notes or {}}, "spec": spec, "status": status}, Node
+    )
 
 
-def pod(name, on="", cpu="100m", *, owner="ReplicaSet", namespace="shop", age=600, notes=None, meta=None, status=None, asks=None, **spec):
+def pod(
+    name,
+    on="",
+    cpu="100m",
+    *,
+    owner="ReplicaSet",
+    namespace="shop",
+    age=600,
+    notes=None,
+    meta=None,
+    status=None,
+    asks=None,
+    **spec,
+):
     """Without a node it is unschedulable. Its workload is named by what comes before the first dash."""
     app = name.partition("-")[0]
     metadata = {
@@ -56,17 +71,24 @@ def pod(name, on="", cpu="100m", *, owner="ReplicaSet", namespace="shop", age=60
     state = {"phase": "Running"} if on else {"phase": "Pending", "conditions": [refused]}
     containers = [{"resources": {"requests": {"cpu": cpu, **(asks or {})}}}]
     spec = {"nodeName": on, "containers": containers, **spec}
-    return msgspec.convert({"metadata": metadata | (meta or {}), "spec": spec, "status": state | (status or {})}, Pod)
+    return msgspec.convert(
+        {"metadata": metadata | (meta or {}), "spec": spec, "status": state | (status or {})}, Pod
+    )
 
 
 def budget(app, allowed, namespace="shop"):
     spec, status = {"selector": {"matchLabels": {"app": app}}}, {"disruptionsAllowed": allowed}
-    return msgspec.convert({"metadata": {"name": app, "namespace": namespace}, "spec": spec, "status": status}, Budget)
+    return msgspec.convert(
+        {"metadata": {"name": app, "namespace": namespace}, "spec": spec, "status": status}, Budget
+    )
 
 
 def volume(claim, zone):
     terms = [{"matchExpressions": [{"key": ZONE, "values": [zone]}]}]
-    spec = {"claimRef": {"namespace": "shop", "name": claim}, "nodeAffinity": {"required": {"nodeSelectorTerms": terms}}}
+    spec = {
+        "claimRef": {"namespace": "shop", "name": claim},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": terms}},
+    }
     return msgspec.convert({"metadata": {"name": f"pv-{claim}"}, "spec": spec}, Volume)
 
 
@@ -80,10 +102,25 @@ def event(reason, message, pod=None, age=30):
 def log(*lines):
     """Each line is its age in seconds, its level and its message."""
     lines = [(24 * HOUR, "I", "Cluster Autoscaler 1.30.0"), *lines]
-    return {"autoscaler.log": "".join(f"{level}{ago(age):%m%d %H:%M:%S.%f}       1 static_autoscaler.go:1] {text}\n" for age, level, text in lines)}
+    return {
+        "autoscaler.log": "".join(
+            f"{level}{ago(age):%m%d %H:%M:%S.%f}       1 static_autoscaler.go:1] {text}\n"
+            for age, level, text in lines
+        )
+    }
 
 
-def snapshot(*things, flags=(), release=(1, 30, 0), told=None, status_age=5, health="Healthy", replicas=(1, 1), gone=(), **parts):
+def snapshot(
+    *things,
+    flags=(),
+    release=(1, 30, 0),
+    told=None,
+    status_age=5,
+    health="Healthy",
+    replicas=(1, 1),
+    gone=(),
+    **parts,
+):
     """`told` adds to what the status says, by group. Each Node has an instance unless it is `gone`."""
 
     def all_of(kind):
@@ -102,11 +139,19 @@ def snapshot(*things, flags=(), release=(1, 30, 0), told=None, status_age=5, hea
         if g.max is not None
     )
     installation = Installation(
-        namespace="kube-system", name="cluster-autoscaler", container="main", replicas=replicas[0], ready=replicas[1], selector={"app": "autoscaler"}, version=release
+        namespace="kube-system",
+        name="cluster-autoscaler",
+        container="main",
+        replicas=replicas[0],
+        ready=replicas[1],
+        selector={"app": "autoscaler"},
+        version=release,
     )
     status = Status(ago(status_age), True, GroupStatus(health=health), statuses)
     autoscaler = Autoscaler(installation=installation, flags=parse_flags(flags), status=status)
-    cloud = CloudRead("exoscale", "", Inventory(tuple(groups), tuple(instances)), NOW, frozenset(n.name for n in nodes))
+    cloud = CloudRead(
+        "exoscale", "", Inventory(tuple(groups), tuple(instances)), NOW, frozenset(n.name for n in nodes)
+    )
     return Snapshot(
         cluster="prod",
         as_of=NOW,
@@ -122,7 +167,11 @@ def snapshot(*things, flags=(), release=(1, 30, 0), told=None, status_age=5, hea
 def busy(name="workers", size=2, **bounds):
     """A group whose Nodes are each three quarters full."""
     names = [f"{name}-{number}" for number in range(size)]
-    return [group(name, size, **bounds), *(node(n, name) for n in names), *(pod(f"load-{n}", n, "3") for n in names)]
+    return [
+        group(name, size, **bounds),
+        *(node(n, name) for n in names),
+        *(pod(f"load-{n}", n, "3") for n in names),
+    ]
 
 
 def faults(answer):

@@ -14,7 +14,7 @@ from nodeops.model import Record
 from nodeops.waiting import using
 
 KEPT = 20_000  # a kernel may stay open for days
-_ID = re.compile(r"(?<=/)(?:[0-9a-f]{8}-[0-9a-f-]{27}|\d+|operation-[\w-]+)(?=$|[/:])")
+_ID = re.compile(r"(?<=/)(?:[0-9a-f]{8}-[0-9a-f-]{27}|\d+|operation-[\w-]+)(?=$|[/:])|(?<=Managers/)[^/]+")
 
 
 class Call(Record, frozen=True):

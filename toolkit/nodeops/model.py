@@ -86,6 +86,7 @@ class NodeGroup(Record, frozen=True, kw_only=True, omit_defaults=True):
 
 class Instance(Record, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     id: str
+    alias: str | None = None  # another ID that the cloud gives it
     provider_id: str | None = None  # what its Node's spec.providerID would be
     name: str | None = None
     group: str | None = None  # a NodeGroup.id

@@ -15,6 +15,7 @@ import urllib3
 
 from nodeops.errors import ApiError, ReadFailed, ignoring
 from nodeops.kube.config import Access, logging_in
+from nodeops.kube.decoding import decode_json
 from nodeops.kube.objects import Fields, Json, Pod
 from nodeops.kube.resources import PODS, Resource, Right
 from nodeops.text import decode
@@ -24,7 +25,7 @@ from nodeops.waiting import each, start
 T = TypeVar("T")
 
 SERVICE = "Kubernetes"
-FIRST_PAGE = 100  # small, so that the caller can start other work soon
+FIRST_PAGE = 50  # small, so that the caller can start other work soon
 PAGE = 2500
 LIST_ATTEMPTS = 3
 _ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
@@ -222,7 +223,7 @@ class Kube:
 
     def _decode(self, body: bytes, kind: type[T]) -> T:
         try:
-            return msgspec.json.decode(body, type=kind)
+            return decode_json(body, kind)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             message = f"{self.address} did not answer as a Kubernetes API does ({error})"
             raise ReadFailed(message, "Check the context's server address and any proxy.") from None

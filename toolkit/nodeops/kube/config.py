@@ -85,7 +85,7 @@ def _files(kubeconfig: str | None) -> list[Path]:
     paths = [Path(name).expanduser() for name in str(named).split(os.pathsep) if name]
     found = [path for path in paths if path.is_file() and path.stat().st_size]
     if not found and (kubeconfig or "KUBERNETES_SERVICE_HOST" not in os.environ):
-        advice = f"Set KUBECONFIG or pass --kubeconfig. {TRY_SANDBOX}"
+        advice = f"Set KUBECONFIG, or the `kubeconfig` option. {TRY_SANDBOX}"
         raise InputError(f"There is no kubeconfig at {named}", advice)
     return found
 

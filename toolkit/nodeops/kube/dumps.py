@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from nodeops.kube.decoding import decode_json
 from nodeops.kube.objects import Object
 
 MOST_DEPTH = 8  # of lists inside lists
@@ -89,7 +90,7 @@ class Dumps:
     def _keep(self, file: str, raw: Any, kind: str) -> None:
         for record in self._types.get(kind, ()):
             try:
-                item = msgspec.json.decode(raw, type=record, strict=False)
+                item = decode_json(raw, record)
             except msgspec.ValidationError:
                 item = None
             if not item or not item.name:

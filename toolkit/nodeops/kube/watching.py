@@ -15,6 +15,7 @@ import urllib3
 
 from nodeops.errors import NodeopsError
 from nodeops.kube.client import Kube
+from nodeops.kube.decoding import decode_json
 from nodeops.kube.objects import Object
 from nodeops.kube.resources import Resource
 
@@ -121,10 +122,7 @@ class Mirror(Generic[T]):
     def _take(self, change: _Change, lists: int) -> None:
         if change.type == "ERROR":
             self._expire(msgspec.json.decode(change.object).get("code"))
-        # A bookmark holds only a version, with nulls where its kind requires fields.
-        item = msgspec.json.decode(
-            change.object, type=Object if change.type == "BOOKMARK" else self._resource.type
-        )
+        item = decode_json(change.object, self._resource.type)
         key = item.metadata.uid or item.key
         with self._lock:
             if lists != self._lists:  # a newer list has overtaken this watch
@@ -133,7 +131,7 @@ class Mirror(Generic[T]):
             if change.type == "DELETED":
                 self._objects.pop(key, None)
                 self._view = None
-            elif change.type != "BOOKMARK" and isinstance(item, self._resource.type):
+            elif change.type != "BOOKMARK":
                 self._objects[key], self._view = item, None
 
     def _expire(self, status: int | None) -> None:

@@ -98,6 +98,7 @@ class Membership:
                 node and node.metadata.name,
                 node and node.spec.provider_id,
                 instance and instance.id,
+                instance and instance.alias,
                 instance and instance.provider_id,
                 instance and not node and instance.name,
             )

@@ -127,7 +127,7 @@ def time_lookups(
         chosen = chosen[: len(slow.lookups)] or chosen
     elif per_node:
         notes.append(
-            "No per-node way was timed: it applies only where the autoscaler asks a cloud that we read."
+            "No per-node way: the autoscaler does not ask this provider per node, or we cannot read it."
         )
     loop = [member.name for member in members] * (upstream.LOOKUPS_PER_NODE if upstream else 1)
     fresh = Resolver(resolver.kube, resolver.settings, watch=False)

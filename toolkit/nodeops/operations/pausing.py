@@ -35,6 +35,8 @@ def _owner(look: Look, view: GroupView) -> OwnsBounds:
 
 
 class Pause(Step, frozen=True, kw_only=True):
+    bounds: tuple[int | None, int | None]  # as the plan found them
+
     def __str__(self) -> str:
         return f"Save the autoscaling settings of {self.name}, and turn its autoscaling off"
 
@@ -66,7 +68,13 @@ class Pause(Step, frozen=True, kw_only=True):
         work.converge(prepare)
 
     def undo(self, work: Work) -> None:
-        if self.group not in work.store.read().down:
+        state = work.store.read()
+        if self.group not in state.down:
+            view, saved = work.find(self.group), state.paused.get(self.group)
+            if view and saved and (view.group.min, view.group.max) == self.bounds:
+                # It only looks untouched if a controller has yet to act on our pause.
+                unsent = [_owner(work.look, view).resume(view.group, saved)]
+                work.converge(lambda: unsent.pop() if unsent else None)
             Resume(group=self.group, name=self.name).run(work)
 
 
@@ -190,7 +198,9 @@ def pause_steps(look: Look, views: Sequence[GroupView]) -> list[Step]:
         if not isinstance(look.resolver.provider(view.group), OwnsBounds):
             by_flags.append(view.group)
         elif view.group.autoscaled:
-            steps.append(Pause(group=view.group.id, name=view.group.name))
+            steps.append(
+                Pause(group=view.group.id, name=view.group.name, bounds=(view.group.min, view.group.max))
+            )
     if not by_flags:
         return steps
     look.require_autoscaler()

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import datetime
+from itertools import takewhile
 
 import polars as pl
 
@@ -27,7 +28,8 @@ LONGEST_LINE = 16 << 20  # a file with a longer one is refused
 MOST_PREAMBLE = 500_000  # lines before the first record
 SHOWN_UNREAD = 5
 _MOST_LINES = 300_000  # in a chunk
-_WORKERS = 2
+_PIECES = 7  # of text in a chunk; each chunk has a fixed cost
+_WORKERS = 3
 _NAME = pl.Enum([*MESSAGES, "error"])
 
 _EVENT = r"^(?:[^ \t]+[ \t]+){0,7}?\[?(?:Normal|Warning)\]?[ \t]+[^ ]|^Event\("
@@ -65,22 +67,24 @@ def read_lines(part: Part, pieces: Iterator[str], options: Options, elsewhere: d
 
 def _chunks(pieces: Iterator[str]) -> Iterator[tuple[str, int]]:
     """Whole lines, each after its newline, with the number of the first. A record is not split."""
-    held, line = "", 1
+    held, line = ["\n"], 1
     try:
         for piece in pieces:
-            if held:
-                record = held.rfind(".go:", len(held) // 2)
-                cut = held.rfind("\n", 0, record if record > 0 else None)
-                if len(held) - cut > LONGEST_LINE:
-                    held = ""
-                    raise InputError(f"line {line:,} is over {LONGEST_LINE >> 20} MB long")
-                line = yield from _halves(held[:cut], line)
-                held = held[cut:]
-            held = (held or "\n") + piece
+            if len(held) > _PIECES:
+                last = held[-1]
+                record = last.rfind(".go:", len(last) // 2)
+                if (cut := last.rfind("\n", 0, record if record > 0 else None)) >= 0:
+                    line = yield from _halves("".join([*held[:-1], last[:cut]]), line)
+                    held = [last[cut:]]
+                elif sum(map(len, takewhile(lambda text: "\n" not in text, reversed(held)))) > LONGEST_LINE:
+                    held = ["".join(held).rpartition("\n")[0]]
+                    number = line + held[0].count("\n")
+                    raise InputError(f"line {number:,} is over {LONGEST_LINE >> 20} MB long")
+            held.append(piece)
     except InputError:
-        yield from _halves(held, line)
+        yield from _halves("".join(held), line)
         raise
-    yield from _halves(held, line)
+    yield from _halves("".join(held), line)
 
 
 def _halves(text: str, line: int) -> Generator[tuple[str, int], None, int]:

@@ -17,7 +17,7 @@ import zstandard
 from nodeops.errors import InputError
 from nodeops.text import suggest
 
-PIECE = 16 << 20
+PIECE = 3 << 20  # small enough for its memory to be used again, which halves the cost of reading
 MOST_NESTING = 3  # archives inside archives
 MOST_FILES = 10_000
 # Logs shrink 10 to 50 times. Past this much, and this ratio, an archive is taken for a bomb.

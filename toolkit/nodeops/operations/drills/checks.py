@@ -51,7 +51,7 @@ class Expect(Step, frozen=True, kw_only=True):
             "asked": f"the autoscaler asks for {more}",
             "ready": f"the groups have {count(self.extra, 'more Ready node')}",
             "held": f"the cap holds the cluster at {more}",
-            "returned": f"the autoscaler goes back to {more if self.extra else 'the starting sizes'}",
+            "returned": f"the autoscaler takes back {'the excess' if self.extra else 'what it added'}",
         }[self.until]
         return f"Check that {what}" if not self.skip else f"Skip the check `{self.check}`: {self.skip}"
 

@@ -56,6 +56,7 @@ class Managed(Fields, frozen=True):
     """A member of a MIG, which may be a machine that could not be created."""
 
     name: str = ""
+    id: str | int | None = None
     instance: str = ""
     instance_status: str | None = None
     current_action: str = ""

@@ -178,6 +178,7 @@ def _instance(member: Managed, mig: Zonal, pool: str) -> Instance:
         state = "stopped"
     return Instance(
         id=name,
+        alias=str(member.id) if member.id else None,
         provider_id=f"gce://{mig.project}/{mig.zone}/{name}",
         name=name,
         group=pool,
