@@ -75,7 +75,8 @@ def log(megabytes, profile, options, scratch):
     query = ";SELECT count(*) FROM all_logs WHERE log_body LIKE '%Failed to scale up%'"
     peers = peer("grep", "grep", "-c", "Failed to scale up", path, ok=(0, 1))
     if megabytes <= 500:  # beyond that it needs more memory and time than the rest together
-        peers = peer("lnav", "lnav", "-n", "-c", query, path) + peers
+        filtered = peer("lnav filter", "lnav", "-n", "-c", ":filter-in Failed to scale up", path)
+        peers = [*filtered, *peer("lnav SQL", "lnav", "-n", "-c", query, path), *peers]
     whole = f"nodeops.postmortem({str(path)!r})"
     cases = [
         probe("Postmortem", "call", whole, "nodeops.diagnosis.postmortem", versus=peers),

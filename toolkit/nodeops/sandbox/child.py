@@ -14,7 +14,7 @@ from nodeops.errors import InputError
 _KEPT = (
     "PATH TERM COLORTERM NO_COLOR FORCE_COLOR COLUMNS LINES LANG LANGUAGE TZ TMPDIR TEMP TMP USER LOGNAME "
     "SHELL DISPLAY WAYLAND_DISPLAY BROWSER EDITOR PAGER VIRTUAL_ENV CONDA_PREFIX PYTHONPATH"
-    " PYTHONUTF8 PYTHONIOENCODING PYTHONUNBUFFERED SYSTEMROOT COMSPEC PATHEXT"
+    " XAUTHORITY XDG_RUNTIME_DIR PYTHONUTF8 PYTHONIOENCODING PYTHONUNBUFFERED SYSTEMROOT COMSPEC PATHEXT"
 )
 _FOLDERS = {"XDG_CONFIG_HOME": ".config", "APPDATA": ".config", "CLOUDSDK_CONFIG": ".config/gcloud"}
 
@@ -38,23 +38,27 @@ def environment(home: Path) -> dict[str, str]:
 def run(argv: Sequence[str], env: dict[str, str]) -> int:
     """Run a command, or a shell, to its end. Signals go to it, and we wait while it cleans up."""
     argv = argv or [env.get("SHELL") or env.get("COMSPEC") or "/bin/sh"]
-    try:
-        child = subprocess.Popen(argv, env=env)
-    except OSError as error:
-        raise InputError(
-            f"Cannot run {argv[0]!r}: {error.strerror}", "Check the command after `--`."
-        ) from error
+    child: subprocess.Popen[bytes] | None = None
+    early: list[int] = []  # a quick child can be running before Popen has returned
 
     def forward(number: int, _frame: object) -> None:
+        if not child:
+            early.append(number)
         # A terminal sends Ctrl-C to the child too, and a second one would cut its clean-up short.
-        if number != signal.SIGINT or not _in_foreground():
+        elif number != signal.SIGINT or not _in_foreground():
             child.send_signal(number)
 
     wanted = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
     on_main_thread = threading.current_thread() is threading.main_thread()
     before = {number: signal.signal(number, forward) for number in wanted if on_main_thread}
     try:
+        child = subprocess.Popen(argv, env=env)
+        for signalled in early:
+            child.send_signal(signalled)
         code = child.wait()
+    except OSError as error:
+        advice = "Check the command after `--`."
+        raise InputError(f"Cannot run {argv[0]!r}: {error.strerror}", advice) from error
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
