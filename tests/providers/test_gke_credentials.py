@@ -125,5 +125,5 @@ def test_without_the_extra_membership_comes_from_labels(sandbox, monkeypatch):
     monkeypatch.setitem(sys.modules, "nodeops.providers.gke.credentials", None)
     membership = read()
     assert (membership.group("workers").registered, membership.group("workers").source) == (8, "labels")
-    assert "nodeops[gke]" in membership.gaps[0].reason
+    assert ".[gke]" in membership.gaps[0].reason
     assert not sb.cloud.calls

@@ -1,6 +1,5 @@
 """The credentials that the `exo` command would use. The SDK itself reads none of them."""
 
-import os
 import re
 import subprocess
 import tomllib
@@ -12,6 +11,7 @@ import platformdirs
 
 from nodeops.errors import InputError
 from nodeops.providers.base import NoCredentials
+from nodeops.providers.settings import check_endpoint, check_key, read_file, variable
 from nodeops.text import decode, some
 
 _ZONE = re.compile(r"[a-z]{2}-[a-z]{2,4}-\d+")
@@ -27,46 +27,40 @@ class Account:
 
 def find_account(zone: str) -> Account:
     """The environment beats the file. `zone` is empty when the Nodes do not say."""
-    key = _variable("EXOSCALE_API_KEY", "EXOSCALE_KEY")
-    secret = _variable("EXOSCALE_API_SECRET", "EXOSCALE_SECRET", "EXOSCALE_SECRET_KEY")
+    key = variable("EXOSCALE_API_KEY", "EXOSCALE_KEY")
+    secret = variable("EXOSCALE_API_SECRET", "EXOSCALE_SECRET", "EXOSCALE_SECRET_KEY")
     saved = {} if key and secret else _saved_account()
     if not (key and secret):  # never one account's key with another's secret
         key, secret = str(saved.get("key", "")).strip(), _saved_secret(saved)
     if not (key and secret):
         advice = "Set EXOSCALE_API_KEY and EXOSCALE_API_SECRET, or run `exo config`."
         raise NoCredentials("No Exoscale credentials were found", advice)
-    if not re.fullmatch(r"[!-~]+", key):
-        raise InputError("The Exoscale key holds a space or a stray character", "Copy it again.")
-    zone = zone or _variable("EXOSCALE_ZONE") or str(saved.get("defaultzone", ""))
+    check_key(key, "Exoscale key")
+    zone = zone or variable("EXOSCALE_ZONE") or str(saved.get("defaultzone", ""))
     if not _ZONE.fullmatch(zone):  # it can come from a Node's label, and goes into a host name
         problem = f"{zone!r} is not an Exoscale zone" if zone else "The Exoscale zone is not known"
         raise InputError(problem, "Name it with --zone, as in `--zone ch-gva-2`.")
-    url = (_variable("EXOSCALE_API_ENDPOINT") or str(saved.get("endpoint", ""))).rstrip("/")
+    url = (variable("EXOSCALE_API_ENDPOINT") or str(saved.get("endpoint", ""))).rstrip("/")
     if not url or url.endswith(("/v1", "/compute")):  # older files name the retired API
         url = f"https://{saved.get('environment') or 'api'}-{zone}.exoscale.com"
-    if not url.startswith(("https://", "http://")):
-        raise InputError("The Exoscale endpoint is not a URL", "Begin EXOSCALE_API_ENDPOINT with https://.")
+    check_endpoint(url, "EXOSCALE_API_ENDPOINT")
     return Account(key, secret, zone, url.removesuffix("/v2") + "/v2")
-
-
-def _variable(*names: str) -> str:
-    return next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")
 
 
 def _saved_account() -> dict[str, Any]:
     # `exo` also looks in the working directory. We do not: a file there could name a command to run.
     folders = (platformdirs.user_config_path("exoscale", False, roaming=True), Path.home() / ".exoscale")
     usual = (folder / "exoscale.toml" for folder in (*folders, Path.home()))
-    path = _variable("EXOSCALE_CONFIG") or next((file for file in usual if file.is_file()), None)
+    path = variable("EXOSCALE_CONFIG") or next((file for file in usual if file.is_file()), None)
     if not path:
         return {}
     try:
-        config = _lowered(tomllib.loads(decode(Path(path).expanduser().read_bytes())))
+        config = _lowered(tomllib.loads(read_file(path)))
         accounts = {str(account["name"]): account for account in map(_lowered, config.get("accounts", ()))}
-    except (OSError, tomllib.TOMLDecodeError, KeyError, TypeError, AttributeError) as error:
-        why = error.strerror if isinstance(error, OSError) else "it is not in the form that `exo` writes"
-        raise InputError(f"Cannot read {path}: {why}", "Check it with `exo config list`.") from None
-    wanted = _variable("EXOSCALE_ACCOUNT") or str(config.get("defaultaccount", ""))
+    except (tomllib.TOMLDecodeError, KeyError, TypeError, AttributeError):
+        problem = f"Cannot read {path}: it is not in the form that `exo` writes"
+        raise InputError(problem, "Check it with `exo config list`.") from None
+    wanted = variable("EXOSCALE_ACCOUNT") or str(config.get("defaultaccount", ""))
     if accounts and wanted not in accounts:
         problem = f"has no account {wanted!r}" if wanted else "names no default account"
         raise InputError(f"{path} {problem}", f"Set EXOSCALE_ACCOUNT to one of: {some(accounts)}.")

@@ -48,6 +48,6 @@ def connect(site: Site, place: str) -> Provider:
         from nodeops.providers.gke.api import Api
         from nodeops.providers.gke.changes import Gke
     except ImportError:
-        advice = "Install nodeops with its `gke` extra: `pip install 'nodeops[gke]'`."
+        advice = "Install nodeops with its `gke` extra: in its folder, `pip install '.[gke]'`."
         raise NoCredentials("Google's SDK is not installed, so GKE was not asked", advice) from None
     return Gke(site, Api(site.transport, login, config), project)

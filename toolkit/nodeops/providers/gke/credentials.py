@@ -23,7 +23,8 @@ from google.auth.transport.requests import Request
 
 from nodeops.errors import InputError, ReadFailed
 from nodeops.providers.base import NoCredentials
-from nodeops.providers.gke.gcloud import Config, read, variable
+from nodeops.providers.gke.gcloud import Config
+from nodeops.providers.settings import read_file, variable
 from nodeops.text import decode, one_line, scrub
 
 SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
@@ -64,7 +65,7 @@ def find_login(config: Config) -> Login:
     if token := variable("CLOUDSDK_AUTH_ACCESS_TOKEN"):
         return Login("CLOUDSDK_AUTH_ACCESS_TOKEN", lambda: Token(token))
     if file := config.get("auth/access_token_file"):
-        return Login(file, lambda: Token(read(Path(file)).strip()))
+        return Login(file, lambda: Token(read_file(file).strip()))
     gcloud = shutil.which("gcloud")
     if gcloud and config.get("auth/impersonate_service_account"):  # any other source would be someone else
         return Login("the gcloud login", partial(_ask_gcloud, gcloud))
@@ -91,7 +92,9 @@ def _from_file(path: Path) -> Login:
     advice = "Run `gcloud auth application-default login`, or name a valid key file."
     try:
         with warnings.catch_warnings(action="ignore"):  # they are about files from strangers
-            found, _ = _google.load_credentials_from_dict(msgspec.json.decode(read(path), type=dict), SCOPES)
+            found, _ = _google.load_credentials_from_dict(
+                msgspec.json.decode(read_file(path), type=dict), SCOPES
+            )
     except (exceptions.GoogleAuthError, msgspec.DecodeError, ValueError, TypeError, AttributeError):
         raise InputError(f"{path} does not hold Google credentials that work", advice) from None
     return _from_library(str(path), found, advice)

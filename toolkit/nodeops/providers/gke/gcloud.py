@@ -1,29 +1,15 @@
 """gcloud's properties, read as gcloud reads them but without running it, which takes a second."""
 
 import configparser
-import os
-import re
 from pathlib import Path
 
 from nodeops.errors import InputError
-from nodeops.text import decode
-
-
-def variable(name: str) -> str:
-    return os.environ.get(name, "").strip()
-
-
-def read(path: Path) -> str:
-    try:
-        return decode(path.expanduser().read_bytes())
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}", "Check `gcloud config list`.") from None
+from nodeops.providers.settings import check_endpoint, config_home, read_file, variable
 
 
 class Config:
     def __init__(self) -> None:
-        usual = Path(variable("APPDATA")) if os.name == "nt" else Path.home() / ".config"
-        self.folder = Path(variable("CLOUDSDK_CONFIG") or usual / "gcloud").expanduser()
+        self.folder = Path(variable("CLOUDSDK_CONFIG") or config_home() / "gcloud").expanduser()
         active = variable("CLOUDSDK_ACTIVE_CONFIG_NAME") or self._text("active_config").strip() or "default"
         self._saved = configparser.ConfigParser(interpolation=None, strict=False)
         name = f"configurations/config_{active}"
@@ -41,10 +27,8 @@ class Config:
     def endpoint(self, api: str) -> str:
         """The API's root, without the version that some overrides end in."""
         url = self.get(f"api_endpoint_overrides/{api}") or f"https://{api}.googleapis.com"
-        if not re.fullmatch(r"https?://[\w\[][!-~]*", url):
-            advice = f"Begin gcloud's api_endpoint_overrides/{api} with https://."
-            raise InputError(f"The {api} endpoint is not a URL", advice)
+        check_endpoint(url, f"gcloud's api_endpoint_overrides/{api}")
         return url.rstrip("/").removesuffix("/v1").removesuffix("/compute")
 
     def _text(self, name: str) -> str:
-        return read(path) if (path := self.folder / name).is_file() else ""
+        return read_file(path) if (path := self.folder / name).is_file() else ""

@@ -1,16 +1,14 @@
 """The credentials that the `hcloud` command would use. The SDK itself reads none of them."""
 
-import os
-import re
 import tomllib
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import msgspec
 
 from nodeops.errors import InputError
 from nodeops.providers.base import NoCredentials
-from nodeops.text import decode, some
+from nodeops.providers.settings import check_endpoint, check_key, config_home, read_file, variable
+from nodeops.text import some
 
 ENDPOINT = "https://api.hetzner.cloud/v1"
 
@@ -37,17 +35,6 @@ class _Config(msgspec.Struct, frozen=True):
     preferences: _Preferences = _Preferences()
 
 
-def variable(name: str) -> str:
-    return os.environ.get(name, "").strip()
-
-
-def read_file(path: str | Path) -> str:
-    try:
-        return decode(Path(path).expanduser().read_bytes())
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}", "Check the path.") from None
-
-
 def find_project() -> Project:
     """The environment beats the file."""
     token, url = variable("HCLOUD_TOKEN"), variable("HCLOUD_ENDPOINT")
@@ -59,17 +46,14 @@ def find_project() -> Project:
     if not token:
         advice = "Set HCLOUD_TOKEN, or run `hcloud context create`."
         raise NoCredentials("No Hetzner Cloud token was found", advice)
-    if not re.fullmatch(r"[!-~]+", token):
-        raise InputError("The Hetzner Cloud token holds a space or a stray character", "Copy it again.")
-    if url and not re.match(r"https?://[\w\[]", url):
-        raise InputError("The Hetzner Cloud endpoint is not a URL", "Begin HCLOUD_ENDPOINT with https://.")
+    check_key(token, "Hetzner Cloud token")
+    check_endpoint(url or ENDPOINT, "HCLOUD_ENDPOINT")
     return Project(token, url.rstrip("/") or ENDPOINT)
 
 
 def _saved() -> tuple[str, str]:
     """The token and endpoint of the chosen context."""
-    folder = Path(variable("APPDATA")) if os.name == "nt" else Path.home() / ".config"  # on macOS too
-    usual = folder / "hcloud" / "cli.toml"
+    usual = config_home() / "hcloud" / "cli.toml"
     if not (path := variable("HCLOUD_CONFIG") or (usual.is_file() and usual)):
         return "", ""
     try:

@@ -14,7 +14,7 @@ from nodeops.errors import ApiError, ReadFailed
 from nodeops.kube.client import Kube
 from nodeops.kube.objects import Json
 from nodeops.kube.resources import Resource
-from nodeops.providers.hetzner.credentials import read_file, variable
+from nodeops.providers.settings import read_file, variable
 from nodeops.text import decode
 
 CONFIG, CONFIG_FILE, CLOUD_INIT = "HCLOUD_CLUSTER_CONFIG", "HCLOUD_CLUSTER_CONFIG_FILE", "HCLOUD_CLOUD_INIT"
