@@ -14,7 +14,6 @@ from benchmarks.measuring import Case, command, peer, probe, report, runbook
 from nodeops.sandbox import Sandbox
 
 LATENCY = 0.09
-PODS_PER_NODE = 10
 COLUMNS = "custom-columns=NAME:.metadata.name,ID:.spec.providerID"
 
 
@@ -62,11 +61,9 @@ def judging(size, saved):
 
 
 def cluster(nodes, options, scratch):
-    with Sandbox(
-        nodes=nodes, latency=LATENCY, real=True, pods=nodes * PODS_PER_NODE, autoscaler="off"
-    ) as box:
+    with Sandbox(nodes=nodes, latency=LATENCY, real=True, pods=nodes * options.pods, autoscaler="off") as box:
         cases = [*reading(), *judging(box.cloud.size("workers") - 5, scratch / f"{nodes}.zip")]
-        report(f"{nodes:,} nodes, {nodes * PODS_PER_NODE:,} pods", cases, options, box.env)
+        report(f"{nodes:,} nodes, {nodes * options.pods:,} pods", cases, options, box.env)
 
 
 def log(megabytes, profile, options, scratch):
@@ -94,6 +91,7 @@ def main():
 
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument("--nodes", type=numbers, default="50,500,5000")
+    parser.add_argument("--pods", type=int, default=10, help="on each node")
     parser.add_argument("--logs", type=numbers, default="5,500,5000", help="their sizes in MB")
     parser.add_argument("--only", type=re.compile, default="", help="a pattern for the work and interface")
     parser.add_argument("--rounds", type=int, default=5)

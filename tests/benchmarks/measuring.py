@@ -1,6 +1,7 @@
 """Run things in processes of their own, in turns, and tabulate their times, memory and ratios."""
 
 import os
+import random
 import shutil
 import statistics
 import subprocess
@@ -88,14 +89,15 @@ def report(title, cases, options, env=None):
     """Each round runs every case once, so that a slow spell falls on peers and nodeops alike."""
     cases = [case for case in cases if options.only.search(f"{case.name} {case.interface}")]
     everything = list({id(one): one for case in cases for one in (*case.versus, case)}.values())
-    for _ in range(options.rounds):
-        for case in everything:
+    for number in range(options.rounds):
+        # In a fixed order, the API server's garbage collection would keep falling on the same case.
+        for case in random.Random(number).sample(everything, len(everything)):
             if sum(case.seconds) < options.patience:
                 case.run(dict(os.environ) if env is None else env)
                 time.sleep(0.2)  # for the servers to finish collecting their garbage
     print(f"\n### {title}\n\n| Work | Through | Median | Peak | Against the peers |\n|---|---|--:|--:|---|")
     for case in everything:
-        ratios = [f"{other.median / case.median:,.1f}x {other.name}" for other in case.versus]
+        ratios = [f"{other.median / case.median:,.2f}x {other.name}" for other in case.versus]
         remarks = "; ".join(filter(None, [*ratios, case.note]))
         cells = (case.name, case.interface, span(case.median), f"{case.megabytes:,.0f} MB", remarks)
         print(f"| {' | '.join(cells)} |", flush=True)
