@@ -62,7 +62,9 @@ def judging(size, saved):
 
 def cluster(nodes, options, scratch):
     with Sandbox(nodes=nodes, latency=LATENCY, real=True, pods=nodes * options.pods, autoscaler="off") as box:
-        cases = [*reading(), *judging(box.cloud.size("workers") - 5, scratch / f"{nodes}.zip")]
+        saved = scratch / f"{nodes}.zip"
+        command("A capture for the offline cases", "capture", saved).run(box.env)
+        cases = [*reading(), *judging(box.cloud.size("workers") - 5, saved)]
         report(f"{nodes:,} nodes, {nodes * options.pods:,} pods", cases, options, box.env)
 
 

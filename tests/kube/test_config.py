@@ -60,5 +60,7 @@ def test_a_damaged_file_gives_a_clear_error_without_its_secrets(tmp_path, damage
     path.write_text(damage(path.read_text()))
     with pytest.raises(InputError, match="kubectl config view") as caught:
         nodeops.connect(kubeconfig=path)
-    assert TOKEN not in str(caught.value)
+    assert TOKEN not in str(caught.value) and (
+        "Context 'prod'" in str(caught.value) or str(path) in str(caught.value)
+    )
     assert caught.value.__cause__ is None

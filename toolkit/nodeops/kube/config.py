@@ -93,9 +93,12 @@ def _files(kubeconfig: str | None) -> list[Path]:
 def _read(files: list[Path]) -> tuple[list[str], str | None, Any]:
     from kubernetes.config import ConfigException, kube_config
 
+    opened: list[str] = []
+
     class Merger(kube_config.KubeConfigMerger):  # type: ignore[misc]
         def load_config(self, path: str) -> None:
             """As the client's own, but like kubectl it also reads what PowerShell saves."""
+            opened.append(path)
             document = self.config_files[path] = yaml.safe_load(decode(Path(path).read_bytes()))
             parts: dict[str, list[Any]] = {"clusters": [], "contexts": [], "users": []}
             self.config_merged: Any = self.config_merged or kube_config.ConfigNode(path, parts, path)
@@ -117,7 +120,7 @@ def _read(files: list[Path]) -> tuple[list[str], str | None, Any]:
         AttributeError,
     ) as error:
         mark = getattr(error, "problem_mark", None)
-        where = f"{mark.name}, line {mark.line + 1}," if mark else some(map(str, files))
+        where = f"{opened[-1]}, line {mark.line + 1}," if mark else opened[-1]
         advice = "Check it with `kubectl config view`."
         raise InputError(f"{where} is not a readable kubeconfig", advice) from None
     # kubectl takes the first file's current context and the official client the last: the wrong cluster.
