@@ -17,7 +17,7 @@ def box(sandbox):
 
 
 def test_of_two_applies_at_once_one_is_refused_and_told_who_holds_the_lock(box):
-    box.machines.boot_seconds = 4
+    box.machines.boot_seconds = 8
     plans = [connect().plan.scale(group, box.cloud.size(group) + 1) for group in ("workers", "batch")]
     with ThreadPoolExecutor() as pool:
         errors = [job.exception() for job in [pool.submit(plan.apply, "sandbox") for plan in plans]]

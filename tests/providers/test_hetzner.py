@@ -244,10 +244,11 @@ def test_an_empty_group_grows_with_the_type_in_its_flag(box):
 def test_the_autoscalers_built_in_group_is_not_listed(box):
     status = "nodeGroups:\n- name: draining-node-pool\n- name: spare\n"
     box.api.delete(AUTOSCALER)
-    wait_for(lambda: not box.cloud.live_flags(), "the autoscaler to go")
+    meta = {"name": "cluster-autoscaler-status", "namespace": "kube-system"}
+    path = "/api/v1/namespaces/{namespace}/configmaps/{name}".format(**meta)
+    wait_for(lambda: not box.api.find(path), "the autoscaler to take its status away")
     box.world.engine.halt()
-    path = "/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status"
-    box.api.patch(path, {"data": {"status": status}})
+    box.api.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta, "data": {"status": status}})
     assert set(targets(connect())) == {"workers", "batch", "system", "spare"}
 
 

@@ -58,8 +58,10 @@ class Applier:
         kube, runbook = self._resolver.kube, self._proposal.request.runbook
         with cancelled_by(cancel):
             with refusing():
-                refuse_if_held(kube)
-                self._fresh_look()
+                try:
+                    self._fresh_look()
+                finally:  # if another run is what changed things, who it is matters most
+                    refuse_if_held(kube)
             lock = Lock(kube, runbook, cancel)
             with _before_any_change():
                 lock.take()

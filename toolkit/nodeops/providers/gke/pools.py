@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from os.path import commonprefix
+from itertools import takewhile
 from typing import Any, Literal
 
 from nodeops.errors import ApiError, ReadFailed
@@ -92,7 +92,8 @@ class Pools:
             zones[mig.project, mig.zone].append(mig.name)
 
         def list_zone(where: tuple[str, str]) -> dict[Zonal, Manager]:
-            prefix = commonprefix(zones[where])  # noqa: RUF071 (these are names, not paths)
+            agreed = takewhile(lambda letters: len(set(letters)) == 1, zip(*zones[where], strict=False))
+            prefix = "".join(letters[0] for letters in agreed)
             return listed.get(where[1]) or self._api.managers(*where, prefix)
 
         listing = start(lambda: each(list_zone, zones))
