@@ -86,3 +86,16 @@ def test_create_label_and_delete(box):
     assert len(box.api.list("/api/v1/nodes", labelSelector="team=shop")) == 2
     kill_then_repeat(box, lambda: "extra" not in box.cloud.groups(), "delete-group", group="extra")
     assert not box.api.list("/api/v1/nodes", labelSelector="team=shop")
+
+
+def test_set_bounds_pause_and_resume(sandbox, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    box = sandbox("gke", real=True, nodes=6)  # a provider that stores bounds
+    for runbook, parameters, bounds in (
+        ("set-bounds", {"group": "workers", "min": 2, "max": 9}, (2, 9)),
+        ("pause-autoscaling", {"groups": "workers"}, None),
+        ("resume-autoscaling", {"groups": "workers"}, (2, 9)),
+    ):
+        box.cloud.writes.clear()
+        kill_then_repeat(box, lambda: box.cloud.writes, runbook, **parameters)
+        assert box.cloud.bounds("workers") == bounds
