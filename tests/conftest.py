@@ -39,6 +39,7 @@ def no_real_credentials(monkeypatch, empty_home):
         monkeypatch.setenv(name, str(empty_home))
     monkeypatch.setenv("XDG_CACHE_HOME", CACHE)  # downloaded tools are no secret, and slow to get again
     monkeypatch.setenv("NO_GCE_CHECK", "true")  # or google-auth would probe the metadata address
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
 
 
 @pytest.fixture(scope="session")

@@ -4,13 +4,18 @@ import contextlib
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from xml.etree import ElementTree
 
 import pytest
 import requests
+import urllib3
 
-from nodeops.errors import ApiError, OutcomeUnknown, Refused
+from nodeops.errors import ApiError, Busy, OutcomeUnknown, Refused
+from nodeops.freshness import follow_up, fresh_checks
+from nodeops.json_api import read_json_error
 from nodeops.ledger import BudgetSpent, endpoint_of, metered
-from nodeops.transport import Service, Transport, guarded_by
+from nodeops.providers.sdk_session import mount
+from nodeops.transport import ApiCall, Service, Transport, guarded_by
 from nodeops.waiting import Clock
 
 SECRET = "s3cr3t-value"
@@ -22,6 +27,7 @@ class NoWaiting(Clock):
 
     def sleep(self, seconds):
         self.slept.append(seconds)
+        super().sleep(0)
 
 
 class Scripted(BaseHTTPRequestHandler):
@@ -43,7 +49,7 @@ class Scripted(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(body)
 
-    do_GET = do_PUT = answer
+    do_GET = do_PUT = do_POST = answer
 
     def log_message(self, *_):
         pass
@@ -53,7 +59,10 @@ class Rig:
     def __init__(self, server, timeout=30):
         self.server, self.clock, self.session = server, NoWaiting(), requests.Session()
         self.transport = Transport(self.clock, timeout)
-        self.transport.mount(self.session, Service("Cloud", "Check the key.", (SECRET,)))
+        service = Service(
+            name="Cloud", denied="Check the key.", read_error=read_json_error, secrets=(SECRET,)
+        )
+        mount(self.transport, self.session, service)
 
     def call(self, method, *script):
         self.server.script += script
@@ -70,10 +79,53 @@ def server():
         running.shutdown()
 
 
-@pytest.mark.parametrize("method", ["GET", "PUT"])
-def test_a_throttled_call_waits_as_told_and_is_sent_again(server, method):
+def test_a_throttled_write_is_handed_back_and_not_sent_again(server):
     rig = Rig(server)
-    assert rig.call(method, (429, {"Retry-After": "7"}, b"Too many requests")).json() == {}
+    with pytest.raises(Busy) as caught:
+        rig.call("PUT", (429, {"Retry-After": "7"}, b"Too many requests"))
+    assert (caught.value.wait, server.seen, rig.clock.slept) == (7, ["PUT"], [])
+
+
+def test_a_write_is_not_sent_when_a_read_before_it_had_to_wait(server):
+    rig = Rig(server)
+    with fresh_checks():
+        rig.call("GET", (503, {}, b""))
+        with pytest.raises(Busy):
+            rig.call("PUT")
+        assert "PUT" not in server.seen
+        with follow_up():
+            rig.call("PUT")
+    assert server.seen == ["GET", "GET", "PUT"]
+
+
+def test_a_call_declares_its_name_and_whether_it_writes_and_its_errors_need_not_be_json(server):
+    transport, pool = Transport(NoWaiting()), urllib3.PoolManager(retries=False)
+    url = f"http://127.0.0.1:{server.server_port}/"
+    service = Service(
+        name="Cloud",
+        denied="",
+        read_error=lambda reply: (ElementTree.fromstring(reply.body).text, None),
+        busy=lambda reply: b"Throttling" in reply.body,
+    )
+
+    def post(name, writes):
+        server.script.append((400, {}, b"<Error>Throttling</Error>"))
+        call = ApiCall("POST", url, writes, name)
+        return transport.request(service, call, lambda _: pool.request("POST", url, preload_content=False))
+
+    assert post("DescribeGroups", writes=False).status == 200
+    with pytest.raises(Busy, match="answered SetCapacity with 400: Throttling"):
+        post("SetCapacity", writes=True)
+    assert [(call.endpoint, call.write) for call in transport.ledger.calls()] == [
+        ("DescribeGroups", False),
+        ("DescribeGroups", False),
+        ("SetCapacity", True),
+    ]
+
+
+def test_a_throttled_read_waits_as_told_and_is_sent_again(server):
+    rig = Rig(server)
+    assert rig.call("GET", (429, {"Retry-After": "7"}, b"Too many requests")).json() == {}
     assert rig.clock.slept == [7]
     assert [call.status for call in rig.transport.ledger.calls()] == [429, 200]
 

@@ -151,13 +151,13 @@ def test_a_later_run_clears_what_a_killed_one_left(drill):
     class Dying(Transport):
         dead = False
 
-        def send_once(self, service, method, url, attempt):
+        def send_once(self, service, call, attempt):
             if self.dead and threading.current_thread().name.startswith("nodeops-"):
                 raise Failed("gone")
             if self.dead:
                 raise SystemExit
-            self.dead = url.endswith("cluster-autoscaler/scale")  # the pause
-            return super().send_once(service, method, url, attempt)
+            self.dead = call.url.endswith("cluster-autoscaler/scale")  # the pause
+            return super().send_once(service, call, attempt)
 
     box = drill()
     failure(connect(Dying()).plan.drill_manual_override("workers", timeout=PATIENT), SystemExit)

@@ -36,21 +36,21 @@ class Sabotage(Transport):
         self.counter = itertools.count()
         self.lock = None
 
-    def send_once(self, service, method, url, attempt):
+    def send_once(self, service, call, attempt):
         if self.dead:
             raise Killed
         # The lock's renewals come when they will, so only taking it is counted.
-        if service.is_read(method, url) or ("/leases" in url and self.lock):
-            return super().send_once(service, method, url, attempt)
-        self.lock = self.lock or "/leases" in url
-        assert (method, "/pods/" in url) != ("DELETE", True), "a pod was deleted, not evicted"
+        if not call.writes or ("/leases" in call.url and self.lock):
+            return super().send_once(service, call, attempt)
+        self.lock = self.lock or "/leases" in call.url
+        assert (call.method, "/pods/" in call.url) != ("DELETE", True), "a pod was deleted, not evicted"
         status = self.box.api.get(WEB_BUDGET)["status"]
         assert status["currentHealthy"] >= status["desiredHealthy"], "the budget was broken"
         if next(self.counter) != self.number:
-            return super().send_once(service, method, url, attempt)
+            return super().send_once(service, call, attempt)
         self.struck = True
         if self.fault.endswith("after"):
-            super().send_once(service, method, url, attempt)
+            super().send_once(service, call, attempt)
         if self.fault.startswith("stop"):
             self.dead = True
             raise Killed

@@ -24,11 +24,11 @@ class Meddling(Transport):
         super().__init__(Restless())
         self.number, self.struck, self._counter = number, False, itertools.count()
 
-    def send_once(self, service, method, url, attempt):
+    def send_once(self, service, call, attempt):
         def send(attempt=attempt):
-            return Transport.send_once(self, service, method, url, attempt)
+            return Transport.send_once(self, service, call, attempt)
 
-        if service.is_read(method, url) or _COMMON.search(url) or next(self._counter) != self.number:
+        if not call.writes or _COMMON.search(call.url) or next(self._counter) != self.number:
             return send()
         self.struck = True
         return self.meddle(send, attempt)

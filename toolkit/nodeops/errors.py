@@ -48,7 +48,7 @@ class ReadFailed(NodeopsError):
 class ApiError(NodeopsError):
     """A service said no, or could not be reached (`status` is None). The call had no effect.
 
-    `body` is the reply's parsed JSON, for code that must tell reasons apart. It is never shown.
+    `body` is the parsed reply, for code that must tell reasons apart. It is never shown.
     """
 
     def __init__(
@@ -57,6 +57,28 @@ class ApiError(NodeopsError):
         super().__init__(message, advice)
         self.status = status
         self.body = body
+
+
+class Busy(ApiError):
+    """A write was not carried out, and may succeed later. Whoever tries again must repeat their checks first.
+
+    `wait` is the seconds that the service asked us to wait, if it said. `patience` is for how many seconds
+    it is worth trying.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        advice: str = "",
+        status: int | None = None,
+        body: object = None,
+        *,
+        wait: float | None = None,
+        patience: float = 60.0,
+    ) -> None:
+        super().__init__(message, advice, status, body)
+        self.wait = wait
+        self.patience = patience
 
 
 class Failed(NodeopsError):

@@ -13,6 +13,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 
 from nodeops.errors import Cancelled, TimedOut
+from nodeops.freshness import note_wait
 from nodeops.text import span
 
 T = TypeVar("T")
@@ -53,6 +54,7 @@ class Clock:
         return time.monotonic()
 
     def sleep(self, seconds: float) -> None:
+        note_wait()
         _cancel.get(_NEVER).wait(seconds)
         check_cancelled()
 

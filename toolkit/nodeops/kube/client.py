@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, Generic, TypeVar
 from urllib.parse import urlencode, urlsplit
@@ -14,12 +14,14 @@ import msgspec
 import urllib3
 
 from nodeops.errors import ApiError, ReadFailed, ignoring
+from nodeops.freshness import uptime
+from nodeops.json_api import parsed_body, read_json_error
 from nodeops.kube.config import Access, logging_in
 from nodeops.kube.decoding import decode_json
 from nodeops.kube.objects import Fields, Json, Pod
 from nodeops.kube.resources import PODS, Resource, Right
 from nodeops.text import decode
-from nodeops.transport import CONNECT_SECONDS, Reply, Service, Transport
+from nodeops.transport import CONNECT_SECONDS, ApiCall, Reply, Service, Transport
 from nodeops.waiting import each, start
 
 T = TypeVar("T")
@@ -57,17 +59,17 @@ class Kube:
         self._configuration, self._plugin = access.configuration, access.plugin
         self._host: str = access.configuration.host
         self._pool: urllib3.PoolManager = RESTClientObject(access.configuration).pool_manager
-        self._skew = timedelta()
+        self._clock_offset = time.time() - uptime()  # Each reply corrects it.
         url = urlsplit(self._host)
         self.address = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
         # Compression pays on a network, and only costs time on loopback.
         self._encoding = "identity" if url.hostname in ("127.0.0.1", "::1", "localhost") else "gzip"
         login = f"log in again so that `{access.plugin}` works" if access.plugin else "renew your credentials"
         self._service = Service(
-            SERVICE,
+            name=SERVICE,
             denied=f"Ask for the right that it names or, if it names none, {login}.",
-            is_read=lambda method, url: method == "GET" or url.endswith(_ACCESS_REVIEWS),
-            busy=lambda reply: reply.status == 429 and not held_by_budget(reply.json),
+            read_error=read_json_error,
+            busy=lambda reply: reply.status == 429 and not held_by_budget(parsed_body(reply)),
             on_reply=self._note_time,
         )
 
@@ -76,7 +78,7 @@ class Kube:
 
     def now(self) -> datetime:
         """The API server's time, to a second, so that two laptops agree on when a lock expires."""
-        return datetime.now(UTC) + self._skew
+        return datetime.fromtimestamp(uptime() + self._clock_offset, UTC)
 
     def call(
         self, method: str, path: str, body: object = None, content: str = "application/json", **query: object
@@ -86,7 +88,8 @@ class Kube:
         data = None if body is None else msgspec.json.encode(body)
         headers = {"Content-Type": content, "Accept-Encoding": self._encoding}
         attempt = functools.partial(self._open, method, url, headers, data)
-        return self.transport.request(self._service, method, url, attempt).body
+        call = ApiCall(method, url, writes=method != "GET" and path != _ACCESS_REVIEWS)
+        return self.transport.request(self._service, call, attempt).body
 
     def get(self, resource: Resource[T], name: str, namespace: str | None = None) -> T | None:
         """The object, or None if it does not exist."""
@@ -168,8 +171,8 @@ class Kube:
         with ignoring(404, 409):
             self.call("DELETE", resource.path(name, namespace), options)
 
-    def evict(self, pod: Pod) -> None:
-        """Begin to evict this very pod, never a successor of its name. A 429 means not yet."""
+    def evict(self, pod: Pod) -> bool:
+        """Begin to evict this very pod, never a successor of its name. False if it has already gone."""
         meta = pod.metadata
         eviction = {
             "apiVersion": "policy/v1",
@@ -179,6 +182,8 @@ class Kube:
         }
         with ignoring(404, 409):
             self.call("POST", PODS.path(meta.name, meta.namespace, "eviction"), eviction)
+            return True
+        return False
 
     def log(self, namespace: str, pod: str, **query: object) -> str:
         """A container's log, not yet scrubbed. `query` takes the API's names: container, previous, ..."""
@@ -231,4 +236,4 @@ class Kube:
     def _note_time(self, reply: Reply) -> None:
         with suppress(ValueError):
             sent = parsedate_to_datetime(reply.headers.get("Date", "")).timestamp()
-            self._skew = timedelta(seconds=sent + 0.5 - time.time())  # the header is rounded down
+            self._clock_offset = sent + 0.5 - uptime()  # The header is rounded down.

@@ -21,6 +21,8 @@ KEPT_ANNOTATIONS = (
     "machine.openshift.io/",
     "autoscaling.openshift.io/",
     "kubernetes.io/config.mirror",
+    "karpenter.sh/do-not-",
+    "batch.kubernetes.io/job-index-failure-count",
     "argocd.argoproj.io/tracking-id",
     "meta.helm.sh/release-name",
     "nodeops/",
@@ -251,6 +253,7 @@ class PodSpec(Fields, frozen=True):
     scheduling_gates: tuple[Present, ...] = ()
     volumes: tuple[Mount, ...] = ()
     priority: int = 0
+    restart_policy: str = "Always"
     termination_grace_period_seconds: int = 30
 
 

@@ -13,6 +13,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from nodeops.errors import ApiError, Failed, NodeopsError, Refused
+from nodeops.freshness import follow_up
 from nodeops.kube.client import Kube
 from nodeops.kube.objects import Fields, Json, Object
 from nodeops.kube.resources import Resource
@@ -139,7 +140,11 @@ class Lock:
     def _set(self, fields: Json) -> None:
         patch = [{"op": "test", "path": "/spec/holderIdentity", "value": self._me}]
         patch += [{"op": "replace", "path": f"/spec/{key}", "value": value} for key, value in fields.items()]
-        with guarded_by(None), metered():  # and not counted as a write of the step that it guards
+        with (
+            guarded_by(None),
+            follow_up(),
+            metered(),
+        ):  # and not counted as a write of the step that it guards
             self._kube.patch(LEASES, NAME, patch, NAMESPACE)
 
     def _now(self) -> str:

@@ -12,11 +12,13 @@ from typing import TypeVar
 
 import msgspec
 
-from nodeops.errors import ApiError, Failed, NodeopsError, OutcomeUnknown, Refused
+from nodeops.errors import ApiError, Busy, Failed, NodeopsError, OutcomeUnknown, Refused
+from nodeops.freshness import fresh_checks
 from nodeops.kube.client import Kube
 from nodeops.kube.objects import ConfigMap, Json
 from nodeops.kube.resources import CONFIG_MAPS
 from nodeops.model import Record
+from nodeops.waiting import Clock
 
 T = TypeVar("T")
 
@@ -112,11 +114,26 @@ class State(Record, frozen=True, kw_only=True):
     down: dict[str, Down] = {}
 
 
+def until_sent(clock: Clock, check_and_write: Callable[[], T]) -> T:
+    """Start again from the checks for as long as the write is not carried out."""
+    began, pause = clock.now(), 0.25
+    while True:
+        try:
+            with fresh_checks():
+                return check_and_write()
+        except Busy as error:
+            wait = max(error.wait or 0, pause)
+            if clock.now() + wait > began + error.patience:
+                raise
+        clock.sleep(wait)
+        pause = min(pause * 1.5, 15)
+
+
 def persist(read_and_write: Callable[[], T], attempts: int = 5) -> T:
     """Repeat a conditional write that starts by reading, when it loses a race or goes unanswered."""
     for _ in range(attempts - 1):
         try:
-            return read_and_write()
+            return until_sent(Clock(), read_and_write)
         except OutcomeUnknown:
             pass
         except ApiError as error:

@@ -11,7 +11,7 @@ from typing import Any, Literal, Union
 
 import msgspec
 
-from nodeops.errors import Cancelled, Failed, NodeopsError, OutcomeUnknown, Refused, TimedOut
+from nodeops.errors import Busy, Cancelled, Failed, NodeopsError, OutcomeUnknown, Refused, TimedOut
 from nodeops.kube.objects import Json
 from nodeops.kube.resources import NODES
 from nodeops.ledger import metered
@@ -20,7 +20,7 @@ from nodeops.membership.records import CloudRead, GroupView
 from nodeops.model import Record
 from nodeops.operations.lock import Lock
 from nodeops.operations.look import Look, able
-from nodeops.operations.state import Store, Workload
+from nodeops.operations.state import Store, Workload, until_sent
 from nodeops.providers.base import Rereads, Stale, Write
 
 READ_BACK_SECONDS = 30.0
@@ -137,14 +137,17 @@ class Work:
     def converge(self, prepare: Callable[[], Write | None]) -> None:
         """Send the write that is still needed. `prepare` reads afresh, and returns None if there is none."""
         clock = self.look.kube.transport.clock
-        for races_left in reversed(range(RACES)):
-            if not (write := prepare()):
-                return
-            if write.blockers:
-                raise Failed(" ".join(write.blockers))
-            self.lock.check(within=0)
-            try:
+
+        def check_and_send() -> None:
+            if write := prepare():
+                if write.blockers:
+                    raise Failed(" ".join(write.blockers))
+                self.lock.check(within=0)
                 self._send(write)
+
+        for races_left in reversed(range(RACES)):
+            try:
+                until_sent(clock, check_and_send)
             except Stale as error:
                 if not races_left:
                     raise Failed(error.message, "Something else keeps changing it.") from error
@@ -162,7 +165,9 @@ class Work:
                 if any(call.may_have_changed for call in meter.calls):
                     if isinstance(error, Cancelled | TimedOut):
                         self.in_doubt.set()
-                    elif not isinstance(error, Failed | Stale):  # accepted, and then we lost sight of it
+                    elif not isinstance(
+                        error, Failed | Stale | Busy
+                    ):  # accepted, and then we lost sight of it
                         raise OutcomeUnknown(error.message) from error
                 raise
             finally:

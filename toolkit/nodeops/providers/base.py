@@ -15,7 +15,7 @@ from typing import Protocol, runtime_checkable
 from nodeops.autoscaler.reading import Autoscaler
 from nodeops.errors import ReadFailed, Refused
 from nodeops.kube.client import Kube
-from nodeops.kube.objects import Json, Node
+from nodeops.kube.objects import Json, Node, Pod
 from nodeops.kube.resources import Right
 from nodeops.model import GroupSpec, Instance, Inventory, NodeGroup, Settings
 from nodeops.transport import Transport
@@ -46,13 +46,15 @@ class Site:
 
 @dataclass(frozen=True)
 class Write:
-    # Makes the change and waits for the cloud's operation, but not for Nodes. Raises Failed if that
-    # operation fails, and Stale if it lost a race. The transport's errors pass through. It never repeats an
-    # unanswered write: the caller reads back.
+    # Makes the change and waits for the cloud's operation, but not for Nodes. It never waits before a write
+    # and never repeats one. It raises Busy if the cloud is not ready and Stale if it lost a race, also when
+    # it is part of the way, and the caller then starts again from its checks. It raises Failed if the
+    # operation fails. The transport's errors pass through.
     send: Callable[[], None]
     blockers: tuple[str, ...] = ()  # why it may not be sent although it makes sense: missing rights
     notes: tuple[str, ...] = ()  # what the operator should know first
     saved: Json | None = None  # from `pause` only: all that `resume` needs. It is stored in the cluster
+    grows_to: int | None = None  # from `set_bounds` and `resume`: the target, if the platform then raises it
 
 
 class Provider(Protocol):
@@ -102,8 +104,8 @@ class Resizes(Protocol):
     def resize(self, group: NodeGroup, size: int, zones: Mapping[str, int]) -> Write:
         """Set the total target, never below the instances that exist: it grows, or withdraws unfilled room.
 
-        `zones` is empty, or the `NodeGroup.zones` to restore. `group.target` is fresh: where the API
-        allows, the write is conditional on it.
+        `zones` is empty, or the target wanted in each zone. No zone is lowered to reach it. `group.target`
+        is fresh: where the API allows, the write is conditional on it.
         """
 
 
@@ -114,6 +116,29 @@ class Removes(Protocol):
 
         Refuse if others might go in their place, which cannot happen when these are all there are.
         """
+
+
+@runtime_checkable
+class Unmarks(Protocol):
+    """Where `remove` first marks its victims, a run that stops half-way leaves marks to take off."""
+
+    def unmark(self, group: NodeGroup) -> Write | None:
+        """Take our marks off the instances that are not already going. None if there are none."""
+
+
+@runtime_checkable
+class NeedsController(Protocol):
+    """Where groups are grown by pods in this very cluster, evicting those can leave no way to grow again."""
+
+    def is_controller(self, pod: Pod) -> bool:
+        """Whether this pod of the cluster has to run for a new Node to come. No I/O."""
+
+
+@runtime_checkable
+class RestartsControlPlane(Protocol):
+    """Where turning autoscaling off for the last group, or on for the first, may restart the API server."""
+
+    RESTART_SECONDS: float  # How long the API server may then be away.
 
 
 @runtime_checkable

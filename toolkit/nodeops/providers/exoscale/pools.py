@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from nodeops.errors import ApiError, ReadFailed, ignoring
+from nodeops.json_api import read_json_error
 from nodeops.model import Gap, Instance, Inventory, NodeGroup, Taint
 from nodeops.providers.base import Site
 from nodeops.providers.exoscale.credentials import Account
@@ -96,13 +97,15 @@ class Pools:
     def __init__(self, site: Site, account: Account) -> None:
         from exoscale.api.v2 import Client
 
+        from nodeops.providers.sdk_session import mount
+
         self._site = site
         self._zone = account.zone
         self._api: Any = Client(account.key, account.secret, url=account.url)
         advice = "Check the key and its secret, and that its IAM role allows this call."
-        site.transport.mount(
-            self._api.http_client, Service("Exoscale", advice, (account.key, account.secret))
-        )
+        secrets = (account.key, account.secret)
+        service = Service(name="Exoscale", denied=advice, read_error=read_json_error, secrets=secrets)
+        mount(site.transport, self._api.http_client, service)
         self._pool_of: dict[str, str | None] = {}  # what asking about single instances has taught us
 
     def inventory(self) -> Inventory:

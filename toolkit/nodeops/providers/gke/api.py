@@ -14,12 +14,14 @@ from google.cloud import container_v1
 from google.protobuf.json_format import ParseError  # type: ignore[import-untyped]
 
 from nodeops.errors import ApiError, Failed, ReadFailed
+from nodeops.json_api import read_json_error
 from nodeops.providers.base import OPERATION_SECONDS
 from nodeops.providers.gke.credentials import Login
 from nodeops.providers.gke.gcloud import Config
 from nodeops.providers.gke.names import Zonal
+from nodeops.providers.sdk_session import mount
 from nodeops.text import one_line, scrub
-from nodeops.transport import Reply, Service, Transport
+from nodeops.transport import ApiCall, Reply, Service, Transport
 
 T = TypeVar("T")
 
@@ -101,10 +103,9 @@ def is_occupied(error: ApiError) -> bool:
     return error.status in (400, 429) and bool(_OCCUPIED.search(str(error.body)))
 
 
-def _is_read(method: str, url: str) -> bool:
-    return method == "GET" or (
-        method == "POST" and urlsplit(url).path.endswith(("/listManagedInstances", "/wait"))
-    )
+def _describe(method: str, url: str) -> ApiCall:
+    reads = method == "GET" or urlsplit(url).path.endswith(("/listManagedInstances", "/wait"))
+    return ApiCall(method, url, writes=not reads)
 
 
 def _rate_limited(reply: Reply) -> bool:
@@ -126,7 +127,14 @@ class Api:
         self._session: Any = AuthorizedSession(login)  # type: ignore[no-untyped-call]
         advice = f"The credentials came from {login.source}. Renew them, or ask for the IAM permission named."
         for name, session in (("GKE", self._gke.transport._session), ("Compute Engine", self._session)):
-            transport.mount(session, Service(name, advice, (str(login.token),), _is_read, _rate_limited))
+            service = Service(
+                name=name,
+                denied=advice,
+                read_error=read_json_error,
+                secrets=(str(login.token),),
+                busy=_rate_limited,
+            )
+            mount(transport, session, service, _describe)
 
     def gke(self, method: str, **request: object) -> Any:
         try:

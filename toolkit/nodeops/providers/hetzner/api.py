@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from nodeops.errors import ApiError, ReadFailed
+from nodeops.json_api import parsed_body, read_json_error
 from nodeops.kube.objects import Json
 from nodeops.providers.base import OPERATION_SECONDS
 from nodeops.providers.hetzner.allowance import Allowance
@@ -85,17 +86,20 @@ class Api:
     def __init__(self, transport: Transport, project: Project) -> None:
         import hcloud
 
+        from nodeops.providers.sdk_session import mount
+
         self.clock = transport.clock
         self.allowance = Allowance(self.clock)
         self._client = hcloud.Client(project.token, project.url, application_name="nodeops")
         service = Service(
-            "Hetzner Cloud",
-            "Check that the token is current, and is of this cluster's project.",
-            (project.token,),
-            busy=lambda reply: reply.status == 429 or code_of(reply.json) in ("conflict", "locked"),
+            name="Hetzner Cloud",
+            denied="Check that the token is current, and is of this cluster's project.",
+            read_error=read_json_error,
+            secrets=(project.token,),
+            busy=lambda reply: reply.status == 429 or code_of(parsed_body(reply)) in ("conflict", "locked"),
             on_reply=self.allowance.note,
         )
-        transport.mount(self._client._client._session, service)  # the SDK has no public way in
+        mount(transport, self._client._client._session, service)  # the SDK has no public way in
 
     def call(
         self,
