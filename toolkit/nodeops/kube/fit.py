@@ -6,11 +6,13 @@ scheduler: `not_checked` names what else a pod asks for.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Literal
 
 import msgspec
 
-from nodeops.kube.objects import ZONE_LABEL, Budget, Node, Pod, Volume
+from nodeops.kube.objects import HOSTNAME_LABEL, ZONE_LABEL, Budget, Condition, Node, NodeSpec, Pod, Volume
 from nodeops.kube.quantities import Amounts, amounts, requests
+from nodeops.model import Record
 
 
 def not_checked(pod: Pod) -> list[str]:
@@ -21,6 +23,20 @@ def not_checked(pod: Pod) -> list[str]:
         "topology spread": spec.topology_spread_constraints or None,
     }
     return [name for name, value in asked.items() if value is not None]
+
+
+class Departure(Record, frozen=True):
+    """A Node that is to go, and whether one like it comes first."""
+
+    node: Node
+    successor: Literal["same-zone", "any-zone"] | None = None
+
+
+class Placement(Record, frozen=True):
+    """The pods that were not shown to have room, by key, each with the reason."""
+
+    no_room: dict[str, str] = {}
+    cannot_tell: dict[str, str] = {}
 
 
 class Layout:
@@ -34,11 +50,12 @@ class Layout:
         budgets: Iterable[Budget] = (),
     ) -> None:
         self.nodes = nodes
+        self.volumes = list(volumes)
         self._pods: dict[str, list[Pod]] = defaultdict(list)
         for pod in pods:
             if not pod.finished:
                 self._pods[pod.spec.node_name].append(pod)
-        self._volumes = {(c.namespace, c.name): v for v in volumes if (c := v.spec.claim_ref)}
+        self._volumes = {(c.namespace, c.name): v for v in self.volumes if (c := v.spec.claim_ref)}
         self._budgets: dict[str, list[Budget]] = defaultdict(list)
         for budget in budgets:
             self._budgets[budget.metadata.namespace].append(budget)
@@ -68,6 +85,12 @@ class Layout:
     def misfit(self, pod: Pod, node: Node, free: Amounts | None = None) -> str | None:
         """The first reason why the pod cannot run there, or None. `free` replaces what is free now."""
         return self._excluded(pod, node) or _short(requests(pod), self.free(node) if free is None else free)
+
+    def place(self, pods: Iterable[Pod], departures: Sequence[Departure]) -> Placement:
+        """Find room for these pods once those Nodes have gone and their successors have come."""
+        arriving = [_successor(one.node) for one in departures if one.successor]
+        homeless = self.homeless(pods, {one.node.name for one in departures}, arriving)
+        return Placement(no_room={pod.key: "no remaining node has room" for pod in homeless})
 
     def homeless(
         self, pods: Iterable[Pod], leaving: Collection[str], arriving: Sequence[Node] = ()
@@ -116,6 +139,21 @@ class Layout:
             if (where and not where.matches(node)) or (zones and node.zone not in (None, *zones.split("__"))):
                 return f"volume {volume.name} is in another zone or on another node"
         return None
+
+
+def _successor(node: Node) -> Node:
+    name = f"successor of {node.name}"
+    replace = msgspec.structs.replace
+    return Node(
+        replace(
+            node.metadata,
+            name=name,
+            labels=node.metadata.labels | {HOSTNAME_LABEL: name},
+            deletion_timestamp=None,
+        ),
+        NodeSpec(taints=tuple(t for t in node.spec.taints if not t.key.startswith("node.kubernetes.io/"))),
+        replace(node.status, conditions=(Condition("Ready", "True"),)),
+    )
 
 
 def _short(asked: Amounts, free: Amounts) -> str | None:

@@ -28,6 +28,7 @@ KEPT_ANNOTATIONS = (
     "nodeops/",
 )
 BEING_DELETED = "ToBeDeletedByClusterAutoscaler"
+HOSTNAME_LABEL = "kubernetes.io/hostname"
 ZONE_LABEL = "topology.kubernetes.io/zone"
 REGION_LABEL = "topology.kubernetes.io/region"
 TYPE_LABEL = "node.kubernetes.io/instance-type"

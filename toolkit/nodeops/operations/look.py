@@ -12,15 +12,13 @@ import msgspec
 
 from nodeops.errors import ApiError, ReadFailed, Refused
 from nodeops.kube.fit import Layout
-from nodeops.kube.resources import BUDGETS, PODS, UNFINISHED, VOLUMES
+from nodeops.kube.read_layout import read_layout
 from nodeops.membership.records import GroupView, Member
 from nodeops.membership.resolver import Resolver
 from nodeops.model import NodeGroup
 from nodeops.operations.state import Before, Ended, Request, Store
 from nodeops.providers.base import Rereads
 from nodeops.waiting import start
-
-LAYOUT_RIGHTS = (*PODS.rights("list"), *BUDGETS.rights("list"), *VOLUMES.rights("list"))
 
 
 @contextmanager
@@ -97,9 +95,7 @@ class Look:
 
     @cached_property
     def layout(self) -> Layout:
-        volumes, budgets = start(lambda: self.kube.list(VOLUMES)), start(lambda: self.kube.list(BUDGETS))
-        pods = self.kube.list(PODS, fields=UNFINISHED)
-        return Layout(self.membership.nodes, pods, volumes.result(), budgets.result())
+        return read_layout(self.kube, self.membership.nodes)
 
     def runs_us(self, member: Member) -> bool:
         """Whether this very process runs on that Node."""

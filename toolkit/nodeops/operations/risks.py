@@ -3,10 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-import msgspec
-
-from nodeops.kube.fit import Layout, not_checked
-from nodeops.kube.objects import Budget, Condition, Node, NodeSpec, Pod, Volume
+from nodeops.kube.fit import Departure, Layout, not_checked
+from nodeops.kube.objects import Budget, Node, Pod, Volume
 from nodeops.model import Record
 from nodeops.operations.state import Workload
 from nodeops.text import count, some
@@ -93,9 +91,9 @@ def workload(pod: Pod, siblings: Iterable[Pod]) -> Workload:
 def assess(layout: Layout, leaving: Sequence[Node], replaced: Collection[str]) -> Assessment:
     """`replaced` names the leaving Nodes that get a successor first."""
     pods = to_evict(pod for node in leaving for pod in layout.pods_on(node.name))
-    arriving = [_successor(node) for node in leaving if node.name in replaced]
     coming_back = [pod for pod in pods if pod.controller]
-    homeless = {pod.key for pod in layout.homeless(coming_back, {node.name for node in leaving}, arriving)}
+    departures = [Departure(node, "same-zone" if node.name in replaced else None) for node in leaving]
+    homeless = set(layout.place(coming_back, departures).no_room)
     budgets = {pod.key: layout.budgets_of(pod) for pod in pods if pod.status.phase != "Pending"}
     lost = Counter(
         budget.key
@@ -133,18 +131,6 @@ def _pinned(volume: Volume) -> bool:
     # Local storage drivers pin by a key of their own, such as `topology.topolvm.io/node`.
     keys = (need.key.lower() for term in terms for need in (*term.match_expressions, *term.match_fields))
     return bool(spec.local or spec.host_path) or any(key.endswith(("name", "node", "nodeid")) for key in keys)
-
-
-def _successor(node: Node) -> Node:
-    name = f"successor of {node.name}"
-    replace = msgspec.structs.replace
-    return Node(
-        replace(
-            node.metadata, name=name, labels=node.metadata.labels | {HOSTNAME: name}, deletion_timestamp=None
-        ),
-        NodeSpec(taints=tuple(t for t in node.spec.taints if not t.key.startswith("node.kubernetes.io/"))),
-        replace(node.status, conditions=(Condition("Ready", "True"),)),
-    )
 
 
 def _workloads(layout: Layout, pods: list[Pod], homeless: set[str]) -> tuple[Workload, ...]:

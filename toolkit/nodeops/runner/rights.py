@@ -11,8 +11,9 @@ from typing import Any
 from nodeops.autoscaler import reading as autoscaler
 from nodeops.capture import reading as snapshot
 from nodeops.kube.objects import Json
+from nodeops.kube.read_layout import LAYOUT_RIGHTS
 from nodeops.kube.resources import NODES, PODS, Right
-from nodeops.operations import drain, groups, look, pausing, proposing, replacements, reviewing, state
+from nodeops.operations import drain, groups, pausing, proposing, replacements, reviewing, state
 from nodeops.operations.drills import checks, load
 from nodeops.providers.registry import MODULES
 
@@ -32,7 +33,7 @@ def needed(
         "read": (*NODES.rights("list watch"), *autoscaler.RIGHTS, *claims),
         "snapshot": snapshot.RIGHTS,
         "change": (*reviewing.RIGHTS, *proposing.NAME_RIGHTS),
-        "remove": (*drain.RIGHTS, *look.LAYOUT_RIGHTS, *replacements.RIGHTS, *forced),
+        "remove": (*drain.RIGHTS, *LAYOUT_RIGHTS, *replacements.RIGHTS, *forced),
         "uncordon": (right for right in drain.RIGHTS if right.resource == NODES.plural),
         "label": groups.LABEL_RIGHTS,
         "pause": (*stopping, *PODS.rights("list", deployment[0]) * by_flags),
