@@ -4,9 +4,10 @@ import sys
 
 import pytest
 
-from nodeops.errors import InputError, Refused
-from nodeops.providers.base import NoCredentials
+from nodeops.errors import Busy, InputError, Refused
+from nodeops.providers.base import OPERATION_SECONDS, NoCredentials, Stale
 from nodeops.providers.exoscale.credentials import find_account
+from nodeops.sandbox.engine import wait_for
 from support.changes import connect, members
 
 CONFIG = f"""defaultaccount = "prod"
@@ -79,6 +80,50 @@ def test_a_plain_pool_stays_ours_at_zero_and_comes_back(sandbox):
     assert not members(box, "batch")
     connect().plan.scale("batch", 2).apply("sandbox")
     assert len(members(box, "batch")) == 2
+
+
+def provider_and_group(name="workers"):
+    cluster = connect()
+    group = cluster.membership().group(name).group
+    return cluster.resolver.provider(group), group
+
+
+@pytest.mark.parametrize(("key", "lists"), [("admin", 0), ("autoscaler", 2)])
+def test_one_nodepool_is_read_by_itself_unless_the_key_may_only_list(sandbox, monkeypatch, key, lists):
+    box = sandbox(bare=True)
+    for name, value in box.cloud.env(key).items():
+        monkeypatch.setenv(name, value)
+    provider, group = provider_and_group()
+    box.cloud.calls.clear()
+    fresh = provider.reread(group)
+    assert (fresh.groups[0].ref, fresh.groups[0].labels, len(fresh.instances)) == (group.ref, group.labels, 8)
+    provider.resize(group, 9, {}).send()
+    assert (box.cloud.calls["list-sks-clusters"], box.cloud.calls["get-sks-nodepool"]) == (
+        lists,
+        1 if lists else 2,
+    )
+
+
+def test_a_pool_that_is_still_changing_is_busy(sandbox):
+    box = sandbox(bare=True)
+    provider, group = provider_and_group()
+    box.cloud.pool("workers").activity = "scaling-up"
+    with pytest.raises(Busy, match="scaling") as raised:
+        provider.resize(group, 9, {}).send()
+    assert (raised.value.patience, box.cloud.writes) == (OPERATION_SECONDS, [])
+
+
+@pytest.mark.parametrize("plain", [[], ["workers"]])
+def test_going_to_zero_spares_an_instance_that_took_a_victim_s_place(sandbox, plain):
+    box = sandbox(bare=True, nodes=3, plain=plain)
+    provider, group = provider_and_group()
+    write = provider.remove(group, provider.reread(group).instances)
+    box.cloud.resize("workers", 3)
+    box.cloud.resize("workers", 2)
+    wait_for(lambda: box.cloud.pool("workers").activity == "running")
+    with pytest.raises(Stale):
+        write.send()
+    assert box.cloud.writes == []
 
 
 def test_the_autoscaler_s_own_key_can_scale_both_ways(sandbox, monkeypatch):

@@ -1,6 +1,8 @@
 """What is particular to GKE: zones, MIGs, busy clusters, and finding the cluster at all."""
 
+import itertools
 import threading
+from contextlib import suppress
 
 import pytest
 import yaml
@@ -9,7 +11,8 @@ from hypothesis import strategies as st
 
 import nodeops
 from nodeops.cluster import Cluster
-from nodeops.errors import ApiError, Cancelled, Failed, ReadFailed, Refused, TimedOut
+from nodeops.errors import ApiError, Busy, Cancelled, Failed, ReadFailed, Refused
+from nodeops.freshness import fresh_checks
 from nodeops.model import GroupSpec, Settings
 from nodeops.providers.base import Stale
 from nodeops.providers.gke import names
@@ -19,7 +22,7 @@ from nodeops.sandbox.clouds.gke import compute
 from nodeops.sandbox.engine import wait_for
 from nodeops.sandbox.node import Machine, node_of
 from nodeops.transport import Transport
-from nodeops.waiting import Clock, cancelled_by
+from nodeops.waiting import Clock
 
 CONTEXT = "gke_sandbox-project_europe-west1_sandbox"
 ELSEWHERE = "203.0.113.9"  # an endpoint that is not the address in use, as in a pod
@@ -229,36 +232,100 @@ def test_a_mig_that_has_gone_does_not_fail_the_read(sandbox):
     assert targets(read()) == STARTING | {"workers": 6}
 
 
-@pytest.mark.parametrize("moved", [False, True])
-def test_a_write_waits_for_a_busy_cluster_and_then_looks_again(sandbox, moved):
+@pytest.mark.parametrize("busy", ["cluster", "pool"])
+def test_a_write_to_a_busy_cluster_or_pool_is_handed_back_at_once(sandbox, busy):
     sb = sandbox("gke", bare=True)
-
-    def free():
-        if sb.cloud.container.occupied_by and moved:
-            sb.cloud.resize("workers", 12)
-        sb.cloud.container.occupied_by = None
-
-    provider, group = provider_and_group(clock=Skipping(free, factor=0))
-    sb.cloud.container.occupied_by = "operation-1"
-    if moved:
-        with pytest.raises(Stale):
-            provider.resize(group, 9, {}).send()
+    provider, group = provider_and_group(clock=Skipping(lambda: pytest.fail("It waited")))
+    if busy == "cluster":
+        sb.cloud.container.occupied_by = "operation-1"
     else:
+        sb.cloud.pool("workers").status = "RECONCILING"
+    with pytest.raises(Busy, match="operations list") as raised:
         provider.resize(group, 9, {}).send()
-    assert sb.cloud.size("workers") == (12 if moved else 9)
+    assert (raised.value.patience, sb.cloud.writes) == (45 * 60, [])
 
 
-def test_the_wait_for_a_busy_cluster_ends_and_can_be_cancelled(sandbox):
+def test_the_wait_for_a_busy_cluster_can_be_cancelled(sandbox):
     sb = sandbox("gke", bare=True)
     sb.cloud.container.occupied_by = "operation-1"
-    provider, group = provider_and_group(clock=Skipping(factor=5000))
-    with pytest.raises(TimedOut, match="another GKE operation"):
-        provider.pause(group).send()
     stop = threading.Event()
-    provider, group = provider_and_group(clock=Skipping(stop.set))
-    with cancelled_by(stop), pytest.raises(Cancelled):
-        provider.pause(group).send()
+    clock = Skipping(lambda: sb.cloud.calls["set-node-pool-size"] and stop.set(), factor=0)
+    with Cluster(Settings(), Transport(clock)) as cluster, pytest.raises(Cancelled):
+        cluster.plan.scale("workers", 9).apply("sandbox", None, stop)
     assert not sb.cloud.writes
+
+
+def before_call(sb, number, action):
+    """Act just before the cloud's call of this number. Returns a list that then holds that call's name."""
+    traffic, counter, struck = sb.cloud.traffic, itertools.count(), []
+
+    def admit(request, endpoint, write):
+        if next(counter) == number:
+            struck.append(endpoint)
+            action()
+        return type(traffic).admit(traffic, request, endpoint, write)
+
+    traffic.admit = admit
+    return struck
+
+
+@pytest.mark.parametrize(("size", "grown"), [(9, 0), (9, 2), (11, 0), (11, 2)])
+def test_a_grow_deletes_nothing_whenever_the_zones_move_under_the_same_total(sandbox, size, grown):
+    sb = sandbox("gke", bare=True)
+    provider, group = provider_and_group()
+    migs, project = sb.cloud.migs("workers"), sb.cloud.project
+    newcomers = set()
+
+    def move():
+        project.resize(migs[1], migs[1].size - 3)
+        project.resize(migs[grown], migs[grown].size + 3)
+        newcomers.update(machine.name for machine in migs[grown].staying())
+
+    for number in itertools.count():
+        for mig, start in zip(migs, (3, 3, 2), strict=True):
+            sb.cloud.resize(mig.name, start)
+        struck = before_call(sb, number, move)
+        with suppress(Stale), fresh_checks():
+            provider.resize(group, size, {}).send()
+        if struck[0] in ("resize", "set-node-pool-size"):  # no read can come later than the last one
+            break
+        assert newcomers <= {machine.name for machine in migs[grown].staying()}
+        newcomers.clear()
+    assert number == 8  # the pool, each zone's size and members, and the last look
+
+
+@pytest.mark.parametrize("extra", [(1, 0, 0), (0, 0, 1), (2, 0, 0), (0, 2, 1)])
+def test_growth_goes_to_the_zones_that_are_asked_for(sandbox, extra):
+    sb = sandbox("gke", bare=True)
+    provider, group = provider_and_group()
+    wanted = {zone: size + more for (zone, size), more in zip(group.zones.items(), extra, strict=True)}
+    with fresh_checks():
+        provider.resize(group, sum(wanted.values()), wanted).send()
+    assert sb.cloud.zones("workers") == list(wanted.values())
+
+
+@pytest.mark.parametrize(
+    ("size", "write", "zones"), [(14, "resize", [5, 5, 4]), (3, "deleteInstances", [1] * 3)]
+)
+@pytest.mark.parametrize("fault", [{"status": 429}, {"status": 504, "after_write": True}])
+def test_a_change_that_meets_trouble_in_one_zone_reaches_the_others(sandbox, size, write, zones, fault):
+    sb = sandbox("gke", bare=True)
+    sb.cloud.fail(f"{sb.cloud.migs('workers')[1].name}/{write}", **fault)
+    with nodeops.connect() as cluster:
+        apply(cluster.plan.scale("workers", size))
+    assert (sb.cloud.zones("workers"), len(sb.cloud.writes)) == (zones, 3)
+
+
+def test_one_pool_is_read_again_without_the_rest_of_the_cluster(sandbox):
+    sb = sandbox("gke", bare=True)
+    provider, group = provider_and_group()
+    sb.cloud.calls.clear()
+    assert provider.reread(group).groups[0].zones == group.zones
+    assert sb.cloud.calls == {
+        "get-node-pool": 1,
+        "get-instance-group-manager": 3,
+        "list-managed-instances": 3,
+    }
 
 
 @pytest.mark.parametrize(

@@ -2,15 +2,18 @@
 
 import json
 import sys
+from contextlib import nullcontext
 
 import pytest
 
 from nodeops.cluster import Cluster
-from nodeops.errors import InputError, ReadFailed
-from nodeops.model import Settings
+from nodeops.errors import ApiError, Busy, InputError, ReadFailed
+from nodeops.freshness import fresh_checks, require_fresh_checks, uptime
+from nodeops.model import GroupSpec, Settings
 from nodeops.providers.base import NoCredentials
 from nodeops.providers.gke.credentials import find_login
 from nodeops.providers.gke.gcloud import Config
+from nodeops.waiting import each
 
 USER = {"type": "authorized_user", "client_id": "i", "client_secret": "hush", "refresh_token": "hush"}
 
@@ -66,12 +69,52 @@ def test_each_source_gives_way_to_a_more_explicit_one(folder, monkeypatch):
 
 
 @pytest.mark.parametrize(("year", "runs"), [(2999, 1), (2001, 2)])
-def test_gcloud_is_run_again_only_when_its_token_has_expired(folder, year, runs):
+def test_gcloud_is_run_again_only_when_its_token_has_expired(folder, monkeypatch, year, runs):
     said = json.dumps({"credential": {"access_token": "abc", "token_expiry": f"{year}-01-01T00:00:00Z"}})
     log_in(folder, f"echo >> {folder}/runs; echo '{said}'")
     login = find_login(Config())
     assert token_of(login) == token_of(login) == "abc"
+    assert len((folder / "runs").read_text()) == 1  # even an expired one is tried for a while
+    monkeypatch.setattr("nodeops.providers.gke.credentials.uptime", lambda: uptime() + 100)
+    with fresh_checks(), pytest.raises(Busy) if runs == 2 else nullcontext():
+        login.before_request(None, "GET", "", {})
+        require_fresh_checks()
     assert len((folder / "runs").read_text()) == runs
+
+
+@pytest.fixture
+def revoked(sandbox, folder, monkeypatch):
+    """A sandbox, its provider and a group, once Google no longer takes the token that gcloud has stored."""
+    sb = sandbox("gke", bare=True)
+    monkeypatch.delenv("CLOUDSDK_AUTH_ACCESS_TOKEN")
+    monkeypatch.setenv("CLOUDSDK_CONFIG", str(folder))
+    old, new = (json.dumps({"credential": {"access_token": token}}) for token in ("old", "new"))
+    log_in(folder, f"echo >> {folder}/runs; case $* in *force-auth*) echo '{new}';; *) echo '{old}';; esac")
+    sb.cloud.api.tokens["admin"] = "old"
+    with Cluster(Settings(), watch=False) as cluster:
+        group = cluster.membership().group("workers").group
+        yield sb, cluster.resolver.provider(group), group
+
+
+def test_a_refused_token_is_renewed_once_for_all_reads(revoked, folder):
+    sb, provider, group = revoked
+    sb.cloud.api.tokens["admin"] = "new"
+    assert each(lambda _: provider.reread(group).groups[0].target, range(4)) == [8] * 4
+    sb.cloud.api.tokens["admin"] = "neither"
+    with pytest.raises(ApiError, match="came from the gcloud login"):
+        provider.reread(group)
+    assert len((folder / "runs").read_text()) == 2
+
+
+def test_a_write_whose_token_is_refused_is_not_sent_again(revoked):
+    sb, provider, group = revoked
+    write = provider.create(GroupSpec(name="extra", size=0, machine_type="e2-medium"), group)
+    sb.cloud.api.tokens["admin"] = "new"
+    with pytest.raises(Busy):
+        write.send()
+    assert (sb.cloud.calls["create-node-pool"], sb.cloud.writes) == (1, [])
+    write.send()
+    assert sb.cloud.writes == ["create-node-pool"]
 
 
 @pytest.mark.parametrize("script", ["echo hush; exit 1", "echo hush", "echo '{}'"])

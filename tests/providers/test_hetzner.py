@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodeops.errors import ApiError, Failed, InputError, ReadFailed, Refused
+from nodeops.errors import ApiError, Busy, Failed, InputError, ReadFailed, Refused
+from nodeops.freshness import fresh_checks
 from nodeops.providers.base import NoCredentials
 from nodeops.providers.hetzner.allowance import Allowance
 from nodeops.providers.hetzner.credentials import ENDPOINT, find_project
@@ -89,7 +90,7 @@ def test_a_robot_node_is_in_no_group_and_no_orphan(box, scheme):
 
 def test_the_servers_label_beats_the_nodes_and_a_missing_server_makes_an_orphan(box):
     moved, loose = box.cloud.servers("workers")[:2]
-    moved.labels[GROUP_LABEL] = "batch"
+    box.cloud.project.relabel(moved, {GROUP_LABEL: "batch"})
     loose.labels.clear()
     box.api.create(node_of(Machine("lost", "hcloud://7")))
     cluster = connect()
@@ -213,6 +214,54 @@ def test_an_unanswered_or_locked_delete_still_removes_each_victim_once(box):
     box.cloud.fail("delete_server", status=504, after_write=True)
     assert plan.apply("sandbox").outcome == "done"
     assert box.cloud.writes == ["delete_server"] * 2
+
+
+def provider_and_group():
+    cluster = connect(speed=5)
+    group = cluster.membership().group("workers").group
+    return cluster.resolver.provider(group), group
+
+
+def throttle_after(box, endpoint, calls):
+    """Answer one call with 429, after letting this many through."""
+    traffic, admit = box.cloud.traffic, box.cloud.traffic.admit
+
+    def counting(request, name, write):
+        if name == endpoint and traffic.calls[name] == calls:
+            traffic.fail(endpoint, 429)
+        return admit(request, name, write)
+
+    traffic.admit = counting
+
+
+@pytest.mark.parametrize("landed", [0, 1, 5])
+@pytest.mark.parametrize(("size", "write"), [(14, "create_server"), (2, "delete_server")])
+def test_a_change_that_is_throttled_part_of_the_way_goes_on_from_there(sandbox, size, write, landed):
+    box = sandbox("hetzner", bare=True)
+    plan = connect(speed=5).plan.scale("workers", size)
+    throttle_after(box, write, landed)
+    assert plan.apply("sandbox").outcome == "done"
+    assert (box.cloud.writes, box.cloud.size("workers")) == ([write] * 6, size)
+
+
+def test_a_delete_does_not_wait_for_the_allowance_and_asks_for_time_to_finish(box):
+    provider, group = provider_and_group()
+    write = provider.remove(group, provider.reread(group).instances[:2])
+    freeze_allowance(box, 890)
+    provider.reread(group)
+    with fresh_checks(), pytest.raises(Busy, match="kept for the autoscaler") as raised:
+        write.send()
+    assert box.cloud.writes == []
+    assert 30 < raised.value.wait < raised.value.patience
+
+
+def test_a_failed_server_that_cannot_be_deleted_is_named(box):
+    provider, group = provider_and_group()
+    box.cloud.trouble = "operation-fails"
+    box.cloud.fail("delete_server", 429)
+    with fresh_checks(), pytest.raises(Failed, match="could not be deleted") as raised:
+        provider.resize(group, 9, {}).send()
+    assert box.cloud.servers("workers")[-1].machine.name in str(raised.value)
 
 
 def test_a_protected_server_blocks_the_plan_before_any_drain(box):

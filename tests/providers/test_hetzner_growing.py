@@ -88,6 +88,14 @@ def test_with_a_subnet_the_network_is_attached_before_the_start(box):
     assert box.cloud.writes == ["create_server", "attach_server_to_network", "poweron_server"]
 
 
+@pytest.mark.parametrize("throttled", ["create_server", "attach_server_to_network", "poweron_server"])
+def test_a_throttled_call_loses_no_server_that_is_being_started(box, throttled):
+    deploy(box, {CONFIG: encoded(config(box, subnetIPRange="10.0.8.0/24"))})
+    box.cloud.fail(throttled, 429)
+    grown(box)
+    assert box.cloud.writes == ["create_server", "attach_server_to_network", "poweron_server"]
+
+
 def test_a_server_that_was_never_started_says_so_and_is_started_by_the_next_run(box, monkeypatch):
     deploy(box, {CONFIG: encoded(config(box, subnetIPRange="10.0.8.0/24"))})
     monkeypatch.setattr("nodeops.operations.step.READ_BACK_SECONDS", 0)

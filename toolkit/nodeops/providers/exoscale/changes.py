@@ -1,47 +1,73 @@
 """Changing Exoscale pools.
 
-The API has no conditional write, so each write waits for the pool to settle and compares its size
-one last time. Shrinking uses `evict`, never `scale`, under which the platform picks who goes.
+The API has no conditional write, so the last call before each write reads the pool and compares its size.
+Shrinking uses `evict`, because under `scale` the platform picks who goes. The exception is the shrink to
+zero, where there is nobody else to pick.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from nodeops.errors import ApiError, Failed, Refused
+from nodeops.errors import ApiError, Busy, Failed, Refused
 from nodeops.model import GroupSpec, Instance, NodeGroup
 from nodeops.providers.base import OPERATION_SECONDS, Stale, Write
-from nodeops.providers.exoscale.pools import Pool, Pools, parse
+from nodeops.providers.exoscale.pools import Pool, Pools, parse, unless
 from nodeops.text import scrub, some
 
 DISK_GB = range(20, 51201)
 DEFAULT_DISK_GB = 50
 _UNSETTLED = ("creating", "scaling", "scaling-up", "scaling-down", "updating", "renewing-token")
+_BUSY_ADVICE = "Try again once Exoscale shows the pool as running."
 
 
 class Exoscale(Pools):
     def resize(self, group: NodeGroup, size: int, zones: Mapping[str, int]) -> Write:
-        return Write(self._scale(group, size), notes=self._over_quota(size - (group.target or 0)))
+        def send() -> None:
+            self._require_unchanged(group)
+            if size < (group.target or 0) and len(self._living(group)) > size:
+                raise Stale(f"{group.name} has gained instances meanwhile")
+            self._scale(group, size)
+
+        return Write(send, notes=self._over_quota(size - (group.target or 0)))
 
     def remove(self, group: NodeGroup, instances: Sequence[Instance]) -> Write:
-        if len(instances) == group.target:  # scaling to zero is documented; evicting the last member is not
-            members = {
-                instance.id for instance in self.reread(group).instances if instance.state != "deleting"
-            }
-            if members <= {instance.id for instance in instances}:
-                return Write(self._scale(group, 0))
-        evict = (self._api.evict_sks_nodepool_members, self._api.evict_instance_pool_members)
-        return Write(self._change(group, *evict, instances=[instance.id for instance in instances]))
+        victims = [instance.id for instance in instances]
+
+        def send() -> None:
+            self._require_unchanged(group)
+            # Scaling to zero is documented, and evicting the last member is not.
+            if len(victims) == group.target:
+                living = self._living(group)
+                if not living.issuperset(victims):
+                    raise Stale(f"An instance of {group.name} went meanwhile")
+                if living == set(victims):
+                    self._scale(group, 0)
+                    return
+            evict = (self._api.evict_sks_nodepool_members, self._api.evict_instance_pool_members)
+            self._write(group, *evict, instances=victims)
+
+        return Write(send)
 
     def delete(self, group: NodeGroup) -> Write:
-        return Write(self._change(group, self._api.delete_sks_nodepool, self._api.delete_instance_pool))
+        def send() -> None:
+            self._require_unchanged(group)
+            self._write(group, self._api.delete_sks_nodepool, self._api.delete_instance_pool)
+
+        return Write(send)
 
     def label(self, group: NodeGroup, labels: Mapping[str, str | None]) -> Write:
         if "cluster" not in group.ref:
             problem = f"{group.name} is a plain Instance Pool, whose labels do not reach its Nodes"
             raise Refused(problem, "Set them in the kubelet's arguments in the pool's user data.")
-        whole = {key: value for key, value in {**group.labels, **labels}.items() if value is not None}
-        return Write(self._change(group, self._api.update_sks_nodepool, None, labels=whole))
+
+        def send() -> None:
+            merged = {**(self._require_unchanged(group).labels or {}), **labels}  # the whole map is replaced
+            whole = {key: value for key, value in merged.items() if value is not None}
+            self._write(group, self._api.update_sks_nodepool, None, labels=whole)
+
+        return Write(send)
 
     def create(self, spec: GroupSpec, like: NodeGroup | None) -> Write:
         if not like or "cluster" not in like.ref:
@@ -77,33 +103,30 @@ class Exoscale(Pools):
             notes=(*self._over_quota(spec.size), note),
         )
 
-    def _scale(self, group: NodeGroup, size: int) -> Callable[[], None]:
-        return self._change(group, self._api.scale_sks_nodepool, self._api.scale_instance_pool, size=size)
+    def _scale(self, group: NodeGroup, size: int) -> None:
+        self._write(group, self._api.scale_sks_nodepool, self._api.scale_instance_pool, size=size)
 
-    def _change(self, group: NodeGroup, on_nodepool: Any, on_pool: Any, **body: object) -> Callable[[], None]:
-        def settled() -> Pool | None:
-            pool = self._settings(group)
-            return None if pool.state in _UNSETTLED else pool
+    def _write(self, group: NodeGroup, on_nodepool: Any, on_pool: Any, **body: object) -> None:
+        if "cluster" in group.ref:
+            self._finish(on_nodepool(id=group.ref["cluster"], sks_nodepool_id=group.id, **body))
+        else:
+            self._finish(on_pool(id=group.id, **body))
 
-        def send() -> None:
-            clock = self._site.transport.clock
-            pool = clock.wait_for(settled, f"{group.name} to finish its last change", OPERATION_SECONDS)
-            if pool.size != group.target:
-                raise Stale(f"{group.name} went from {group.target} to {pool.size} meanwhile")
-            if "cluster" in group.ref:
-                self._finish(on_nodepool(id=group.ref["cluster"], sks_nodepool_id=group.id, **body))
-            else:
-                self._finish(on_pool(id=group.id, **body))
+    def _require_unchanged(self, group: NodeGroup) -> Pool:
+        return _at_rest(group, self._settings(group))
 
-        return send
+    def _living(self, group: NodeGroup) -> set[str]:
+        """The members that are not already going. The last read gives both the members and the size."""
+        listed = self._machines_of(group.ref["pool"]) or []
+        going = {instance.id for instance in self._instances(listed, []) if instance.state == "deleting"}
+        pool = _at_rest(group, self._pool(group.ref["pool"]))
+        members = listed if pool.instances is None else pool.instances
+        return {member.id for member in members} - going
 
     def _settings(self, group: NodeGroup) -> Pool:
-        if "cluster" not in group.ref:
-            return self._pool(group.id)
-        # From the list, since the autoscaler's own key may not get a single nodepool.
-        pools = (pool for cluster in self._clusters() for pool in cluster.nodepools or ())
-        if pool := next((pool for pool in pools if pool.id == group.id), None):
-            return pool
+        get_pool = partial(self._api.get_instance_pool, id=group.id)
+        if found := self._nodepool(group) if "cluster" in group.ref else unless(404, get_pool):
+            return parse(found, Pool)
         raise Stale(f"{group.name} was deleted meanwhile")
 
     def _finish(self, started: dict[str, Any]) -> None:
@@ -115,8 +138,10 @@ class Exoscale(Pools):
         operation = self._site.transport.clock.wait_for(ended, what, OPERATION_SECONDS)
         if operation.get("state") != "success":
             why = ": ".join(filter(None, (operation.get(key) for key in ("state", "reason", "message"))))
-            error = Stale if operation.get("reason") in ("busy", "conflict") else Failed
-            raise error(f"{what} ended in {scrub(why)}")
+            problem = f"{what} ended in {scrub(why)}"
+            if operation.get("reason") == "busy":
+                raise Busy(problem, _BUSY_ADVICE, patience=OPERATION_SECONDS)
+            raise (Stale if operation.get("reason") == "conflict" else Failed)(problem)
 
     def _over_quota(self, more: int) -> tuple[str, ...]:
         with suppress(ApiError):  # only a courtesy: the cloud has the last word
@@ -139,3 +164,13 @@ class Exoscale(Pools):
             f"{name!r} is not on offer in {self._zone}" if name else "A new nodepool needs a machine type"
         )
         raise Refused(problem, f"Set `machine_type` to one of: {some(sorted(offered), 30)}.")
+
+
+def _at_rest(group: NodeGroup, pool: Pool) -> Pool:
+    """Return the pool if it can take a write that was decided on `group`."""
+    if pool.state in _UNSETTLED:
+        problem = f"{group.name} has not finished its last change: its state is {pool.state}"
+        raise Busy(problem, _BUSY_ADVICE, patience=OPERATION_SECONDS)
+    if pool.size != group.target:
+        raise Stale(f"{group.name} went from {group.target} to {pool.size} meanwhile")
+    return pool

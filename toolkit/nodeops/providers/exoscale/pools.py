@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
@@ -16,6 +17,7 @@ import msgspec
 
 from nodeops.errors import ApiError, ReadFailed, ignoring
 from nodeops.json_api import read_json_error
+from nodeops.kube.objects import Json
 from nodeops.model import Gap, Instance, Inventory, NodeGroup, Taint
 from nodeops.providers.base import Site
 from nodeops.providers.exoscale.credentials import Account
@@ -107,6 +109,7 @@ class Pools:
         service = Service(name="Exoscale", denied=advice, read_error=read_json_error, secrets=secrets)
         mount(site.transport, self._api.http_client, service)
         self._pool_of: dict[str, str | None] = {}  # what asking about single instances has taught us
+        self._may_get_nodepools = True  # until Exoscale says otherwise
 
     def inventory(self) -> Inventory:
         machines = start(lambda: unless(403, self._machines))
@@ -116,7 +119,7 @@ class Pools:
         if clusters.exception() and any(NODEPOOL_LABEL in n.metadata.labels for n in self._site.nodes()):
             clusters.result()
         groups = [
-            self._group(pool, cluster)
+            self._nodepool_group(pool, cluster.id, self._scope_of(cluster))
             for cluster in unless(403, clusters.result) or ()
             for pool in cluster.nodepools or ()
         ]
@@ -133,13 +136,12 @@ class Pools:
         pool = unless(404, lambda: self._pool(group.ref["pool"]))
         if pool is None:
             return Inventory()
-        listed = unless(403, lambda: self._machines(manager_type="instance-pool", manager_id=pool.id))
+        listed = self._machines_of(pool.id)
         fresh = self._group(pool)
         if "cluster" in group.ref:
-            pairs = ((p, c) for c in self._clusters() for p in c.nodepools or () if p.id == group.id)
-            if not (pair := next(pairs, None)):
+            if not (nodepool := self._nodepool(group)):
                 return Inventory()
-            fresh = self._group(*pair)
+            fresh = self._nodepool_group(parse(nodepool, Pool), group.ref["cluster"], group.scope)
         return Inventory((fresh,), self._instances(_members(pool) if listed is None else listed, [fresh]))
 
     def ask(self, instance: Instance, known: Sequence[NodeGroup]) -> None:
@@ -163,6 +165,22 @@ class Pools:
 
     def _machines(self, **selection: str) -> list[Machine]:
         return parse(self._api.list_instances(**selection).get("instances"), list[Machine])
+
+    def _machines_of(self, pool_id: str) -> list[Machine] | None:
+        """An Instance Pool's members with their states, or None if the key may not list instances."""
+        return unless(403, lambda: self._machines(manager_type="instance-pool", manager_id=pool_id))
+
+    def _nodepool(self, group: NodeGroup) -> Json | None:
+        """All that Exoscale says about one nodepool, or None if it is gone."""
+        if self._may_get_nodepools:
+            get = partial(self._api.get_sks_nodepool, id=group.ref["cluster"], sks_nodepool_id=group.id)
+            with ignoring(403):
+                return unless(404, get)
+        # The autoscaler's own key may only list, which brings every nodepool in the zone.
+        clusters = parse(self._api.list_sks_clusters().get("sks-clusters"), list[Json])
+        self._may_get_nodepools = False
+        pools = (pool for cluster in clusters for pool in parse(cluster.get("nodepools") or [], list[Json]))
+        return next((pool for pool in pools if pool.get("id") == group.id), None)
 
     def _plain_pools(self) -> list[Pool]:
         pools = parse(self._api.list_instance_pools().get("instance-pools"), list[Pool])
@@ -211,8 +229,11 @@ class Pools:
         instances = self._instances(list(machines.values()), groups)
         return Inventory(tuple(groups), instances, listed is not None, (gap,) if listed is None else ())
 
-    def _group(self, pool: Pool, cluster: Sks | None = None) -> NodeGroup:
-        group = NodeGroup(
+    def _scope_of(self, cluster: Sks) -> str | None:
+        return None if _host(cluster.endpoint) == _host(self._site.kube.address) else cluster.id
+
+    def _group(self, pool: Pool) -> NodeGroup:
+        return NodeGroup(
             name=pool.name,
             id=pool.id,
             provider="exoscale",
@@ -223,19 +244,18 @@ class Pools:
             else None,
             ref={"pool": pool.id},
         )
-        if not cluster:
-            return group
-        ours = _host(cluster.endpoint) == _host(self._site.kube.address)
+
+    def _nodepool_group(self, pool: Pool, cluster_id: str, scope: str | None) -> NodeGroup:
         return msgspec.structs.replace(
-            group,
+            self._group(pool),
             aliases=(pool.instance_pool.id,),
-            scope=None if ours else cluster.id,
+            scope=scope,
             labels=pool.labels or {},
             taints=tuple(
                 Taint(key, taint.get("effect", ""), taint.get("value", ""))
                 for key, taint in (pool.taints or {}).items()
             ),
-            ref={"pool": pool.instance_pool.id, "cluster": cluster.id},
+            ref={"pool": pool.instance_pool.id, "cluster": cluster_id},
         )
 
     def _instances(self, machines: list[Machine], groups: list[NodeGroup]) -> tuple[Instance, ...]:

@@ -5,6 +5,8 @@ ignores the endpoint when it polls.
 """
 
 import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, Generic, TypeVar
 from urllib.parse import urlsplit
 
@@ -13,7 +15,7 @@ from google.auth.transport.requests import AuthorizedSession
 from google.cloud import container_v1
 from google.protobuf.json_format import ParseError  # type: ignore[import-untyped]
 
-from nodeops.errors import ApiError, Failed, ReadFailed
+from nodeops.errors import ApiError, Busy, Failed, NodeopsError, OutcomeUnknown, ReadFailed, ignoring
 from nodeops.json_api import read_json_error
 from nodeops.providers.base import OPERATION_SECONDS
 from nodeops.providers.gke.credentials import Login
@@ -88,6 +90,18 @@ class Page(Fields, Generic[T], frozen=True):
     next_page_token: str | None = None
 
 
+class Scope(Fields, frozen=True):
+    instance_group_managers: tuple[Manager, ...] = ()
+
+
+class AggregatedPage(Fields, frozen=True):
+    items: dict[str, Scope] = {}  # by "zones/NAME"
+    next_page_token: str | None = None
+
+
+AnyPage = TypeVar("AnyPage", bound=Page[Any] | AggregatedPage)
+
+
 class ZoneOperation(Fields, frozen=True):
     name: str
     status: str = ""
@@ -121,30 +135,25 @@ class Api:
         self.clock = transport.clock
         endpoint = {"api_endpoint": config.endpoint("container")}
         self._root = f"{config.endpoint('compute')}/compute/v1/"
+        self._login = login
         login.refresh(None)
         client: Any = container_v1.ClusterManagerClient
         self._gke = client(credentials=login, transport="rest", client_options=endpoint)
         self._session: Any = AuthorizedSession(login)  # type: ignore[no-untyped-call]
         advice = f"The credentials came from {login.source}. Renew them, or ask for the IAM permission named."
         for name, session in (("GKE", self._gke.transport._session), ("Compute Engine", self._session)):
-            service = Service(
-                name=name,
-                denied=advice,
-                read_error=read_json_error,
-                secrets=(str(login.token),),
-                busy=_rate_limited,
-            )
+            service = Service(name=name, denied=advice, read_error=self._read_error, busy=_rate_limited)
             mount(transport, session, service, _describe)
 
     def gke(self, method: str, **request: object) -> Any:
         try:
-            return getattr(self._gke, method)(request=request, retry=None)
+            call = partial(getattr(self._gke, method), request=request, retry=None)
+            return self._authorized(call, writes=not method.startswith(("get_", "list_")))
         except ParseError:
             raise _malformed("GKE") from None
 
-    def change(self, cluster: str, method: str, **request: object) -> None:
-        """Make a write to GKE, and wait for its operation."""
-        operation = self.gke(method, **request)
+    def finish(self, cluster: str, operation: Any) -> None:
+        """Wait for the operation that a write to GKE has started."""
         name = f"{cluster.partition('/clusters/')[0]}/operations/{operation.name}"
 
         def ended() -> list[Any]:
@@ -159,21 +168,60 @@ class Api:
 
     def managers(self, project: str, zone: str, prefix: str) -> dict[Zonal, Manager]:
         path = f"projects/{project}/zones/{zone}/{MANAGERS}"
-        listed = self._pages("GET", path, Page[Manager], {"filter": f"name eq {prefix}.*"})
-        return {Zonal(project, zone, manager.name): manager for manager in listed}
+        pages = self._pages("GET", path, Page[Manager], {"filter": f"name eq {prefix}.*"})
+        return {Zonal(project, zone, manager.name): manager for page in pages for manager in page.items}
+
+    def manager(self, mig: Zonal) -> Manager | None:
+        """None if the MIG has gone."""
+        with ignoring(404):
+            return self._compute("GET", mig.path(MANAGERS), Manager)
+        return None
+
+    def managers_at_once(self, migs: Sequence[Zonal]) -> dict[Zonal, Manager]:
+        """These MIGs of one project from one request, whatever their zones. Any that have gone are absent."""
+        if len(migs) <= 1:
+            return {mig: manager for mig in migs if (manager := self.manager(mig))}
+        project = migs[0].project
+        query = {"filter": f"name eq ({'|'.join(mig.name for mig in migs)})", "returnPartialSuccess": "true"}
+        return {
+            Zonal(project, where.removeprefix("zones/"), manager.name): manager
+            for page in self._pages("GET", f"projects/{project}/aggregated/{MANAGERS}", AggregatedPage, query)
+            for where, scope in page.items.items()
+            for manager in scope.instance_group_managers
+        }
 
     def members(self, mig: Zonal) -> list[Managed] | None:
         """None if the MIG has gone since it was listed."""
-        try:
-            return self._pages("POST", f"{mig.path(MANAGERS)}/listManagedInstances", Page[Managed], {})
-        except ApiError as error:
-            if error.status != 404:
-                raise
+        with ignoring(404):
+            pages = self._pages("POST", f"{mig.path(MANAGERS)}/listManagedInstances", Page[Managed], {})
+            return [member for page in pages for member in page.managed_instances]
         return None
 
-    def change_mig(self, mig: Zonal, verb: str, **request: object) -> None:
-        """Make a write to a MIG, and wait until Compute Engine has scheduled it."""
-        operation = self._compute("POST", f"{mig.path(MANAGERS)}/{verb}", ZoneOperation, **request)
+    def change_migs(self, verb: str, requests: Iterable[tuple[Zonal, dict[str, Any]]]) -> None:
+        """Make writes to MIGs, and wait until Compute Engine has scheduled them.
+
+        All are sent before any is waited for, because no write may follow a wait. If one cannot be sent,
+        the earlier ones are still waited for, so that the caller's next read shows how far it got.
+        """
+        begun: list[tuple[Zonal, ZoneOperation]] = []
+        unanswered, stopped_by = None, None
+        try:
+            for mig, request in requests:
+                try:
+                    operation = self._compute(
+                        "POST", f"{mig.path(MANAGERS)}/{verb}", ZoneOperation, **request
+                    )
+                    begun.append((mig, operation))
+                except OutcomeUnknown as error:  # The rest still go, so that reading back can find all done.
+                    unanswered = error
+        except NodeopsError as error:
+            stopped_by = error
+        failures = [failure for mig, operation in begun if (failure := self._failure_of(mig, operation))]
+        if worst := unanswered or (Failed("; ".join(failures)) if failures else stopped_by):
+            raise worst
+
+    def _failure_of(self, mig: Zonal, operation: ZoneOperation) -> str | None:
+        """Wait for the operation to end, and say why it failed if it did."""
         path = mig._replace(name=operation.name).path("operations")
 
         def ended() -> ZoneOperation | None:
@@ -186,24 +234,41 @@ class Api:
             return now if now.status == "DONE" else None
 
         what = f"Compute Engine {operation.name} on {mig.name}"
-        if (done := self.clock.wait_for(ended, what, OPERATION_SECONDS)).error.errors:
-            raise Failed(f"{what} failed: {done.error}")
+        done = self.clock.wait_for(ended, what, OPERATION_SECONDS)
+        return f"{what} failed: {done.error}" if done.error.errors else None
 
-    def _pages(self, method: str, path: str, kind: type[Page[T]], query: dict[str, str]) -> list[T]:
-        found: list[T] = []
+    def _pages(self, method: str, path: str, kind: type[AnyPage], query: dict[str, str]) -> list[AnyPage]:
+        pages = []
         while True:
-            page = self._compute(method, path, kind, params=query | {"maxResults": str(PAGE)})
-            found += page.items or page.managed_instances
+            pages.append(page := self._compute(method, path, kind, params=query | {"maxResults": str(PAGE)}))
             if not page.next_page_token:
-                return found
+                return pages
             if page.next_page_token == query.get("pageToken"):
                 raise _malformed("Compute Engine")
             query = query | {"pageToken": page.next_page_token}
 
     def _compute(self, method: str, path: str, kind: type[T], **request: object) -> T:
+        url = self._root + path
+        call = partial(self._session.request, method, url, **request)
         try:
             return msgspec.json.decode(
-                self._session.request(method, self._root + path, **request).content, type=kind
+                self._authorized(call, _describe(method, url).writes).content, type=kind
             )
         except msgspec.DecodeError:
             raise _malformed("Compute Engine") from None
+
+    def _authorized(self, call: Callable[[], Any], writes: bool) -> Any:
+        """Make the call. If the token is refused get a new one, with which only a read is sent again."""
+        token = self._login.token
+        try:
+            return call()
+        except ApiError as error:
+            if error.status != 401 or not self._login.replace(token):
+                raise
+            if writes:
+                raise Busy(error.message, error.advice, error.status, error.body, wait=0) from None
+        return call()
+
+    def _read_error(self, reply: Reply) -> tuple[str, object]:
+        said, body = read_json_error(reply)
+        return self._login.redact(said), body

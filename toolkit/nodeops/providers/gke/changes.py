@@ -3,19 +3,19 @@
 GKE's own resize takes one size for every zone, and picks who goes. So it is used only to grow evenly.
 Other sizes and all removals go to the pool's MIGs, as the autoscaler's do.
 
-Only labels have a conditional write. Every other write reads the pool one last time, and does so again
-after each wait for a busy cluster, which is why that wait is here and not in the transport.
+Only labels have a conditional write. Every other write reads the pool again first. Where a size matters,
+the very last call before the write reads the MIGs that it will change, and each must be as it was.
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import msgspec
 from google.cloud import container_v1
 
-from nodeops.errors import ApiError, Refused
+from nodeops.errors import ApiError, Busy, Refused
 from nodeops.kube.objects import Json
 from nodeops.model import GroupSpec, Instance, NodeGroup
 from nodeops.providers.base import Stale, Write
@@ -23,7 +23,6 @@ from nodeops.providers.gke.api import is_occupied
 from nodeops.providers.gke.names import POOL_LABEL, Zonal
 from nodeops.providers.gke.pools import Pool, Pools, name_of
 from nodeops.providers.gke.shaping import bounded, new_pool, spread
-from nodeops.waiting import each
 
 BUSY_SECONDS = 2700.0  # operations of 35 minutes are reported
 MOST_PER_ZONE = 1000  # GKE's limit for a pool, and also the most that one call may delete
@@ -31,6 +30,9 @@ MOST_NODES = 15_000
 LONGEST_NAME = 40
 DISK_GB = range(10, 65537)
 _UNSETTLED = ("PROVISIONING", "RECONCILING", "STOPPING")
+_BUSY_ADVICE = "Wait for the other GKE operation to end: `gcloud container operations list` shows it."
+
+Same = Callable[[NodeGroup, NodeGroup], bool]  # whether the pool is still as a write needs it
 
 
 class Gke(Pools):
@@ -44,8 +46,14 @@ class Gke(Pools):
         # A plan may ask about a target that its earlier steps have yet to bring about.
         start = spread(group.zones, group.target or 0, {})
         even = size > (group.target or 0) and len(set(spread(start, size, zones).values())) == 1
-        send = self._on_pool(group, partial(self._resize, size, zones), _same_target)
-        return Write(send, notes=() if even else (_uneven(group.name),))
+        notes = [] if even else [_uneven(group.name)]
+        if left := sorted(zone for zone in zones if zones[zone] and zone not in group.zones):
+            notes.append(
+                f"{group.name} no longer spans {', '.join(left)}, so its other zones get those nodes."
+            )
+        return Write(
+            self._on_pool(group, partial(self._resize, size, zones), _same_sizes), notes=tuple(notes)
+        )
 
     def remove(self, group: NodeGroup, instances: Sequence[Instance]) -> Write:
         _require_standard(group)
@@ -53,14 +61,14 @@ class Gke(Pools):
 
         def send() -> None:
             # It waits for no other operation, so what the caller has just checked still holds.
-            pool = self._fresh(group, _same_target)
+            pool = _unchanged(group, self._current(group), _same_target)
             going = {
                 mig: [i.id for i in members if i.id in victims and i.state != "deleting"]
                 for mig, members in pool.members.items()
             }
             if sum(map(len, going.values())) < len(victims):
                 raise Stale(f"A node of {group.name} went meanwhile")
-            each(lambda mig: self._delete_instances(mig, going[mig]), going)
+            self._api.change_migs("deleteInstances", _deletions(going))
 
         note = (
             f"GKE cannot remove chosen nodes, so those of {group.name} are deleted from its instance groups "
@@ -82,12 +90,14 @@ class Gke(Pools):
         if spec.size % len(zones):  # so it is made at the even size below, and the caller grows it
             notes.append(_uneven(spec.name))
         create = partial(self._change, "create_node_pool", parent=self._path, node_pool=pool)
-        return Write(partial(self._when_free, create), notes=tuple(notes))
+        return Write(create, notes=tuple(notes))
 
     def delete(self, group: NodeGroup) -> Write:
-        return Write(
-            self._on_pool(group, lambda _: self._change("delete_node_pool", name=group.id), _same_target)
-        )
+        def delete(pool: Pool) -> None:
+            self._require_sizes(pool, list(pool.managers))
+            self._change("delete_node_pool", name=group.id)
+
+        return Write(self._on_pool(group, delete, _same_sizes))
 
     def label(self, group: NodeGroup, labels: Mapping[str, str | None]) -> Write:
         _check_labels(labels)
@@ -127,6 +137,8 @@ class Gke(Pools):
         if not migs or "upgrading" in group.ref:
             raise Stale(f"{group.name} does not have one instance group in each zone")
         before = {zone: group.zones[zone] for zone in migs}
+        if lacking := [zone for zone in group.zones if zones.get(zone) and zone not in migs]:
+            raise Stale(f"{group.name} has no instance group in {', '.join(lacking)}")
         living = Counter(i.zone or "" for mig in pool.members.values() for i in mig if i.state != "deleting")
         growing = size > sum(before.values())
         after = spread(before, size, zones if growing else living)
@@ -134,69 +146,71 @@ class Gke(Pools):
             raise Stale(f"{group.name} has gained instances meanwhile")
         parked = {zone: pool.managers[mig].parked for zone, mig in migs.items()}
         even = len(set(after.values())) == 1 and migs.keys() == set(pool.settings.locations)
+
+        def one_by_one() -> Iterator[tuple[Zonal, Json]]:
+            for zone, mig in migs.items():
+                if after[zone] != before[zone]:
+                    self._require_sizes(pool, [mig])
+                    yield mig, {"params": {"size": after[zone] - parked[zone]}}
+
         if growing and even and not any(parked.values()):
+            self._require_sizes(pool, list(migs.values()))
             self._change("set_node_pool_size", name=group.id, node_count=size // len(migs))
         else:
-            each(
-                lambda zone: self._api.change_mig(
-                    migs[zone], "resize", params={"size": after[zone] - parked[zone]}
-                ),
-                [zone for zone in migs if after[zone] != before[zone]],
-            )
+            self._api.change_migs("resize", one_by_one())
 
-    def _delete_instances(self, mig: Zonal, names: list[str]) -> None:
+    def _require_sizes(self, pool: Pool, migs: Sequence[Zonal]) -> None:
+        """Make this the last call before a write that would delete whatever these MIGs have gained."""
+        now = self._api.managers_at_once(migs)
+        if moved := [mig.zone for mig in migs if now.get(mig) != pool.managers[mig]]:
+            raise Stale(f"{pool.group.name} was resized in {', '.join(moved)} meanwhile")
+
+    def _change(self, method: str, **request: object) -> None:
+        """Make a write to GKE, and wait for its operation."""
+        try:
+            operation = self._api.gke(method, **request)
+        except ApiError as error:
+            if is_occupied(error):
+                raise Busy(
+                    error.message, _BUSY_ADVICE, error.status, error.body, patience=BUSY_SECONDS
+                ) from None
+            if error.status == 409:  # a stale etag, or a pool that someone else has just created
+                raise Stale(error.message) from error
+            raise
+        self._api.finish(self._path, operation)
+
+    def _on_pool(self, group: NodeGroup, write: Callable[[Pool], None], same: Same) -> Callable[[], None]:
+        """A `send` that makes `write` if the pool is at rest and still the `same`."""
+        _require_standard(group)
+
+        def send() -> None:
+            pool = self._current(group)
+            if pool and (status := name_of(pool.settings.status)) in _UNSETTLED:
+                problem = f"GKE is still working on {group.name}: its status is {status}"
+                raise Busy(problem, _BUSY_ADVICE, patience=BUSY_SECONDS)
+            write(_unchanged(group, pool, same))
+
+        return send
+
+
+def _deletions(going: Mapping[Zonal, Sequence[str]]) -> Iterator[tuple[Zonal, Json]]:
+    for mig, names in going.items():
         urls = [f"zones/{mig.zone}/instances/{name}" for name in names]
         for first in range(0, len(urls), MOST_PER_ZONE):
             # One that the autoscaler takes first is skipped, and does not lower the target twice.
             body = {"instances": urls[first : first + MOST_PER_ZONE], "skipInstancesOnValidationError": True}
-            self._api.change_mig(mig, "deleteInstances", json=body)
-
-    def _change(self, method: str, **request: object) -> None:
-        try:
-            self._api.change(self._path, method, **request)
-        except ApiError as error:
-            if error.status == 409:  # a stale etag, or a pool that someone else has just created
-                raise Stale(error.message) from error
-            raise
-
-    def _fresh(self, group: NodeGroup, same: Callable[[NodeGroup, NodeGroup], bool]) -> Pool:
-        pools = self._named(group.name)
-        if not pools or not same(group, pools[0].group):
-            raise Stale(f"{group.name} was {'changed' if pools else 'deleted'} meanwhile")
-        return pools[0]
-
-    def _on_pool(
-        self, group: NodeGroup, write: Callable[[Pool], None], same: Callable[[NodeGroup, NodeGroup], bool]
-    ) -> Callable[[], None]:
-        """A `send` that makes `write` once the pool is at rest, provided that it is still the `same`."""
-        _require_standard(group)
-
-        def attempt() -> None:
-            pool = self._fresh(group, same)
-            if name_of(pool.settings.status) in _UNSETTLED:
-                raise _Unsettled
-            write(pool)
-
-        return partial(self._when_free, attempt)
-
-    def _when_free(self, attempt: Callable[[], None]) -> None:
-        def sent() -> bool:
-            try:
-                attempt()
-            except _Unsettled:
-                return False
-            except ApiError as error:
-                if not is_occupied(error):
-                    raise
-                return False
-            return True
-
-        what = "another GKE operation to end (`gcloud container operations list` shows it)"
-        self._api.clock.wait_for(sent, what, BUSY_SECONDS, slowest=15)
+            yield mig, {"json": body}
 
 
-class _Unsettled(Exception):
-    """GKE is working on the pool."""
+def _unchanged(group: NodeGroup, pool: Pool | None, same: Same) -> Pool:
+    if not pool or not same(group, pool.group):
+        raise Stale(f"{group.name} was {'changed' if pool else 'deleted'} meanwhile")
+    return pool
+
+
+def _same_sizes(before: NodeGroup, now: NodeGroup) -> bool:
+    """The total can stay the same while the autoscaler grows one zone and shrinks another."""
+    return _same_target(before, now) and before.zones == now.zones
 
 
 def _same_target(before: NodeGroup, now: NodeGroup) -> bool:

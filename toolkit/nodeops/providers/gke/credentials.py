@@ -4,11 +4,13 @@
 seconds probing for a metadata server. So we choose the source, and google-auth does the rest.
 """
 
+import math
 import re
 import shutil
 import subprocess
 import threading
 import warnings
+from collections import deque
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
@@ -22,6 +24,7 @@ from google.auth.compute_engine._metadata import detect_gce_residency_linux
 from google.auth.transport.requests import Request
 
 from nodeops.errors import InputError, ReadFailed
+from nodeops.freshness import note_wait, uptime
 from nodeops.providers.base import NoCredentials
 from nodeops.providers.gke.gcloud import Config
 from nodeops.providers.settings import read_file, variable
@@ -29,6 +32,10 @@ from nodeops.text import decode, one_line, scrub
 
 SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 TOKEN_SECONDS = 30
+EARLY_SECONDS = 60  # A token is renewed this long before it expires.
+# A source may hand out a token that is about to expire, or our clock may be wrong. Asking again before
+# every request would then hold back every write, since each new token counts as a wait.
+SHORTEST_USE_SECONDS = 60
 _google: Any = google.auth  # its functions have no types
 
 
@@ -37,28 +44,62 @@ class Token(msgspec.Struct, frozen=True):
     token_expiry: datetime | None = None
 
 
-class Login(credentials.Credentials):
-    """One token for all threads, from any source, with failures in our own words."""
+Fetch = Callable[[], Token]
 
-    def __init__(self, source: str, fetch: Callable[[], Token], quota_project: Any = None) -> None:
+
+class Login(credentials.Credentials):
+    """One token for all threads, from any source, with failures in our own words.
+
+    `force` gets a new token from a source whose `fetch` would repeat the one that it has stored.
+    """
+
+    def __init__(
+        self, source: str, fetch: Fetch, quota_project: Any = None, force: Fetch | None = None
+    ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.source, self._fetch, self._quota_project_id = source, fetch, quota_project
+        self.source, self._quota_project_id = source, quota_project
+        self._fetch, self._force = fetch, force or fetch
         self._lock = threading.Lock()
+        self._good_until = math.inf
+        self._replaced_at = -math.inf
+        self._recent: deque[str] = deque(maxlen=2)  # a call may still be under way with the one before
+
+    @property
+    def expired(self) -> bool:
+        return uptime() >= self._good_until
 
     def refresh(self, request: object) -> None:
+        """google-auth calls this before a request, if there is no token or it has expired."""
+        note_wait()  # also for a thread that only waits while another one fetches
         with self._lock:
-            if self.valid:
-                return
-            token = self._fetch()
-            if not re.fullmatch(r"[!-~]+", token.access_token):
-                problem = f"The token from {self.source} is empty, or holds a space or a stray character"
-                raise InputError(problem, "Get another with `gcloud auth print-access-token`.")
-            expiry = token.token_expiry
-            held: Any = self  # google-auth compares naive times, in UTC
-            held.token, held.expiry = (
-                token.access_token,
-                expiry and expiry.astimezone(UTC).replace(tzinfo=None),
-            )
+            if not self.valid:
+                self._keep(self._fetch())
+
+    def replace(self, refused: object) -> bool:
+        """Google has refused this token. Return whether there is now another one to try."""
+        note_wait()
+        with self._lock:
+            # If the replacement is refused as well, the token's age is not the problem.
+            if self.token == refused and uptime() - self._replaced_at > SHORTEST_USE_SECONDS:
+                self._replaced_at = uptime()
+                self._keep(self._force())
+            return bool(self.token != refused)
+
+    def redact(self, text: str) -> str:
+        for token in tuple(self._recent):
+            text = text.replace(token, "[redacted]")
+        return text
+
+    def _keep(self, token: Token) -> None:
+        if not re.fullmatch(r"[!-~]+", token.access_token):
+            problem = f"The token from {self.source} is empty, or holds a space or a stray character"
+            raise InputError(problem, "Get another with `gcloud auth print-access-token`.")
+        expiry = token.token_expiry
+        left = (expiry.astimezone(UTC) - datetime.now(UTC)).total_seconds() if expiry else math.inf
+        self._recent.append(token.access_token)
+        held: Any = self  # google-auth leaves the attribute without a type
+        held.token = token.access_token
+        self._good_until = uptime() + max(left - EARLY_SECONDS, SHORTEST_USE_SECONDS)
 
 
 def find_login(config: Config) -> Login:
@@ -68,13 +109,13 @@ def find_login(config: Config) -> Login:
         return Login(file, lambda: Token(read_file(file).strip()))
     gcloud = shutil.which("gcloud")
     if gcloud and config.get("auth/impersonate_service_account"):  # any other source would be someone else
-        return Login("the gcloud login", partial(_ask_gcloud, gcloud))
+        return _from_gcloud(gcloud)
     if named := config.get("auth/credential_file_override") or variable("GOOGLE_APPLICATION_CREDENTIALS"):
         return _from_file(Path(named))
     if (default := config.folder / "application_default_credentials.json").is_file():
         return _from_file(default)
     if gcloud and config.get("core/account"):
-        return Login("the gcloud login", partial(_ask_gcloud, gcloud))
+        return _from_gcloud(gcloud)
     if _on_google():
         advice = "In a pod, bind its service account to IAM with Workload Identity."
         return _from_library("the metadata server", compute_engine.Credentials(), advice)  # type: ignore[no-untyped-call]
@@ -112,8 +153,13 @@ def _from_library(source: str, found: Any, advice: str) -> Login:
     return Login(source, fetch, found.quota_project_id)
 
 
-def _ask_gcloud(gcloud: str) -> Token:
-    command = [gcloud, "config", "config-helper", "--format=json", "--quiet"]
+def _from_gcloud(gcloud: str) -> Login:
+    ask = partial(_ask_gcloud, gcloud)
+    return Login("the gcloud login", ask, force=partial(ask, "--force-auth-refresh"))
+
+
+def _ask_gcloud(gcloud: str, *flags: str) -> Token:
+    command = [gcloud, "config", "config-helper", "--format=json", "--quiet", *flags]
     try:
         said = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=TOKEN_SECONDS

@@ -11,7 +11,7 @@ from functools import partial
 from itertools import takewhile
 from typing import Any, Literal
 
-from nodeops.errors import ApiError, ReadFailed
+from nodeops.errors import ApiError, ReadFailed, ignoring
 from nodeops.model import Instance, Inventory, NodeGroup, Taint
 from nodeops.providers.base import Site
 from nodeops.providers.gke.api import Api, Managed, Manager, quoted
@@ -51,6 +51,7 @@ class Pools:
     def __init__(self, site: Site, api: Api, project: str) -> None:
         self._site, self._api, self._project = site, api, project
         self._path = ""  # the cluster's, once it is found
+        self._traits: dict[str, bool] = {}  # what the cluster's settings mean for each pool, as last read
 
     def inventory(self) -> Inventory:
         search = Search(self._site, self._api, self._project)
@@ -58,7 +59,11 @@ class Pools:
             cluster = self._cluster()
         else:
             self._path, cluster = search.find()
-        read = partial(self._read, cluster, cluster.node_pools, search.listed)
+        self._traits = {
+            "autopilot": cluster.autopilot.enabled,
+            "provisions": cluster.autoscaling.enable_node_autoprovisioning,
+        }
+        read = partial(self._read, cluster.node_pools, search.listed)
         if not cluster.autopilot.enabled:
             return _inventory(read())
         try:
@@ -74,18 +79,32 @@ class Pools:
         return _inventory(pools)
 
     def reread(self, group: NodeGroup) -> Inventory:
-        return _inventory(self._named(group.name))
+        return _inventory([pool] if (pool := self._current(group)) else [])
 
     def _cluster(self) -> Any:
         return self._api.gke("get_cluster", name=self._path)
 
-    def _named(self, name: str) -> list[Pool]:
-        cluster = self._cluster()
-        return self._read(cluster, [pool for pool in cluster.node_pools if pool.name == name], {})
+    def _settings(self, group: NodeGroup) -> Any:
+        """GKE's NodePool, or None if it is gone."""
+        if "autopilot" in group.ref:  # it refuses every call on a single pool
+            return next((pool for pool in self._cluster().node_pools if pool.name == group.name), None)
+        with ignoring(404):
+            return self._api.gke("get_node_pool", name=group.id)
+        return None
 
-    def _read(
-        self, cluster: Any, pools: Sequence[Any], listed: dict[str, dict[Zonal, Manager]]
-    ) -> list[Pool]:
+    def _current(self, group: NodeGroup) -> Pool | None:
+        """One pool, by calls that do not grow with the rest of the cluster."""
+        if (settings := self._settings(group)) is None:
+            return None
+        migs = migs_of(settings)
+        sizes = start(lambda: each(self._api.manager, migs))
+        try:
+            members = dict(zip(migs, each(self._api.members, migs), strict=True))
+        finally:
+            managers = {mig: manager for mig, manager in zip(migs, sizes.result(), strict=True) if manager}
+        return self._pool(settings, managers, members)
+
+    def _read(self, pools: Sequence[Any], listed: dict[str, dict[Zonal, Manager]]) -> list[Pool]:
         migs = [mig for pool in pools for mig in migs_of(pool)]
         zones: dict[tuple[str, str], list[str]] = defaultdict(list)
         for mig in migs:
@@ -101,14 +120,10 @@ class Pools:
             members = dict(zip(migs, each(self._api.members, migs, AT_ONCE), strict=True))
         finally:
             managers = {mig: manager for zone in listing.result() for mig, manager in zone.items()}
-        return [self._pool(cluster, pool, managers, members) for pool in pools]
+        return [self._pool(pool, managers, members) for pool in pools]
 
     def _pool(
-        self,
-        cluster: Any,
-        pool: Any,
-        managers: dict[Zonal, Manager],
-        members: dict[Zonal, list[Managed] | None],
+        self, pool: Any, managers: dict[Zonal, Manager], members: dict[Zonal, list[Managed] | None]
     ) -> Pool:
         path = f"{self._path}/nodePools/{pool.name}"
         migs = [mig for mig in migs_of(pool) if members[mig] is not None]
@@ -119,11 +134,7 @@ class Pools:
         if name_of(pool.status) == "PROVISIONING":  # the one time when this field is the size
             zones = {zone: max(size, pool.initial_node_count) for zone, size in zones.items()}
         low, high = _bounds(pool.autoscaling, len(pool.locations) or len(zones))
-        traits = {
-            "autopilot": cluster.autopilot.enabled,
-            "provisions": cluster.autoscaling.enable_node_autoprovisioning,
-            "upgrading": len({mig.zone for mig in migs}) < len(migs),
-        }
+        traits = self._traits | {"upgrading": len({mig.zone for mig in migs}) < len(migs)}
         group = NodeGroup(
             name=pool.name,
             id=path,

@@ -8,7 +8,7 @@ headers, and leave them the last quarter.
 import threading
 from contextlib import suppress
 
-from nodeops.errors import ApiError
+from nodeops.errors import ApiError, Busy
 from nodeops.text import count, span
 from nodeops.transport import Reply
 from nodeops.waiting import Clock
@@ -58,12 +58,27 @@ class Allowance:
             self._clock.sleep(wait)
 
     def spend(self, patience: float) -> None:
-        while True:
+        """Take one call, after waiting for it if need be."""
+        while not self._take():  # another thread may take the one that we waited for
             self.require(1, patience)
-            with self._lock:
-                if not self._wait(1):  # else another thread took it
-                    self._left, self._at = self._level() - 1, self._clock.now()
-                    return
+
+    def spend_now(self, calls_to_finish: int, patience: float) -> None:
+        """Take one call for a write, which may not follow a wait.
+
+        Busy asks for long enough to finish the whole change. After a shorter wait, the reads that check the
+        write again would use up what had been refilled.
+        """
+        while not self._take():
+            if error := self.shortage(calls_to_finish):
+                wait = self._wait(calls_to_finish)
+                raise Busy(error.message, error.advice, error.status, wait=wait, patience=patience)
+
+    def _take(self) -> bool:
+        with self._lock:
+            if self._wait(1):
+                return False
+            self._left, self._at = self._level() - 1, self._clock.now()
+            return True
 
     def _level(self) -> float:
         return min(self._limit, self._left + (self._clock.now() - self._at) * self._limit / HOUR)

@@ -4,12 +4,12 @@ We use the SDK's plain `request` and decode only the fields that we need. Its mo
 attribute is read, cannot sort or poll in bulk, and would keep a new server's root password.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import msgspec
 
-from nodeops.errors import ApiError, ReadFailed
+from nodeops.errors import ApiError, Busy, ReadFailed
 from nodeops.json_api import parsed_body, read_json_error
 from nodeops.kube.objects import Json
 from nodeops.providers.base import OPERATION_SECONDS
@@ -82,6 +82,15 @@ def code_of(body: Any) -> str:
     return str(error.get("code", "")) if isinstance(error, dict) else ""
 
 
+def unless_gone(call: Callable[..., Json], *arguments: object) -> Json | None:
+    try:
+        return call(*arguments)
+    except ApiError as error:
+        if code_of(error.body) != "not_found":
+            raise
+    return None
+
+
 class Api:
     def __init__(self, transport: Transport, project: Project) -> None:
         import hcloud
@@ -109,25 +118,27 @@ class Api:
         patience: float = CHANGE_PATIENCE,
         **query: Any,
     ) -> Json:
+        """A read, or a write that is safe whenever it lands. It waits for the allowance."""
+        self.allowance.spend(patience)
+        return self._request(method, path, body, query)
+
+    def write(self, method: str, path: str, body: Json | None, calls_to_finish: int) -> Json:
+        """A write that rests on the caller's checks. It raises Busy instead of waiting for the allowance."""
+        self.allowance.spend_now(calls_to_finish, CHANGE_PATIENCE)
+        return self._request(method, path, body, {})
+
+    def _request(self, method: str, path: str, body: Json | None, query: Json) -> Json:
         import hcloud
 
-        self.allowance.spend(patience)
         try:
             return parse(self._client.request(method, path, json=body, params=query), Json)
         except ApiError as error:
-            if advice := _ADVICE.get(code := code_of(error.body)):
+            code = code_of(error.body)
+            if (advice := _ADVICE.get(code)) and not isinstance(error, Busy):
                 raise ApiError(f"{error.message} ({code})", advice, error.status, error.body) from None
             raise
         except hcloud.APIException:  # it holds the whole body
             raise ReadFailed("Hetzner's reply is not valid JSON", "Check any proxy in between.") from None
-
-    def unless_gone(self, method: str, path: str) -> Json | None:
-        try:
-            return self.call(method, path)
-        except ApiError as error:
-            if code_of(error.body) != "not_found":
-                raise
-        return None
 
     def first(self, plural: str, kind: type[Listed], **query: Any) -> Listed | None:
         found = (

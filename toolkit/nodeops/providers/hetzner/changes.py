@@ -2,6 +2,9 @@
 
 A create has no idempotency key, but names are unique. So each name is fixed beforehand, and a create
 that is not answered is looked for under it and never sent again.
+
+A change can stop at any server with Busy. It first sees through what it has begun, so the group's next read
+shows how far it got, and the write that is prepared from that read does the rest.
 """
 
 import re
@@ -11,6 +14,7 @@ from functools import partial
 
 from nodeops.errors import (
     ApiError,
+    Busy,
     Failed,
     InputError,
     NodeopsError,
@@ -19,14 +23,25 @@ from nodeops.errors import (
     Refused,
     TimedOut,
 )
+from nodeops.freshness import follow_up
 from nodeops.kube.objects import Json
+from nodeops.kube.resources import NODES
 from nodeops.model import Instance, NodeGroup
 from nodeops.providers.base import Site, Write
-from nodeops.providers.hetzner.api import PAGE, POLL_SECONDS, Action, Item, code_of, parse
+from nodeops.providers.hetzner.api import (
+    CHANGE_PATIENCE,
+    PAGE,
+    POLL_SECONDS,
+    Action,
+    Item,
+    code_of,
+    parse,
+    unless_gone,
+)
 from nodeops.providers.hetzner.credentials import Project
 from nodeops.providers.hetzner.environment import Environment
 from nodeops.providers.hetzner.recipe import Recipe, Recipes
-from nodeops.providers.hetzner.servers import LATE_LABEL, Attachment, Server, Servers, flagged
+from nodeops.providers.hetzner.servers import LATE_LABEL, Attachment, Server, Servers, flagged, with_nodes
 from nodeops.text import count, some
 from nodeops.waiting import each
 
@@ -54,7 +69,7 @@ class Hetzner(Servers):
         notes = [f"New servers of {group.name} are {kind} in {location}, from the image {recipe.image}."]
         if environment.borrowed:
             notes.append(f"They are built with {some(environment.borrowed)} from your own environment.")
-        more = size - (group.target or 0)
+        more = max(0, size - (group.target or 0))
         send = partial(self._grow, group, recipe, more)
         return Write(send, self._unaffordable(more, size), (*notes, *_shared(group)))
 
@@ -87,7 +102,7 @@ class Hetzner(Servers):
             raise ReadFailed(problem, "Check HCLOUD_NETWORK, and that the cluster config is this cluster's.")
 
     def _unaffordable(self, servers: int, size: int) -> tuple[str, ...]:
-        shortage = self._api.allowance.shortage(servers * CALLS_PER_SERVER + REREADS * (size // PAGE + 1))
+        shortage = self._api.allowance.shortage(_cost(servers, size))
         return (str(shortage),) if shortage else ()
 
     def _grow(self, group: NodeGroup, recipe: Recipe, more: int) -> None:
@@ -101,11 +116,12 @@ class Hetzner(Servers):
         stem = re.sub(r"[^a-z0-9]+", "-", group.id.lower())[:46]
         names = [f"{stem}-{secrets.randbits(63):x}" for _ in range(more - len(created))]
         errors: list[NodeopsError] = []
+        cost = _cost_of_retry(more, (group.target or 0) + more)
 
         def create(name: str) -> None:
             if not errors:  # after a quota or a stock-out, the rest would only spend the allowance
                 try:
-                    created.update(self._create(recipe, name))
+                    created.update(self._create(recipe, name, cost))
                 except (ApiError, OutcomeUnknown) as error:
                     errors.append(error)
 
@@ -113,10 +129,30 @@ class Hetzner(Servers):
         failed = self._await(created)
         if recipe.subnet:
             failed |= self._start(group, recipe, created.keys() - failed.keys())
-        each(self._delete, failed, AT_ONCE)  # it would count towards the size for ever, and never join
+        # One that Hetzner was too busy to start stays, and the next write starts it.
+        broken = {server for server, error in failed.items() if not isinstance(error, Busy)}
         whole = f"{len(created) - len(failed)} of {count(more, 'new server')} of {group.name} came up"
+        if broken and (kept := self._discard(group, broken)):
+            whole += f", and {some(kept)} failed but could not be deleted (`remove-nodes` does that)"
         if problems := [*errors, *failed.values()]:
             raise _worst(whole, problems)
+
+    def _discard(self, group: NodeGroup, ids: set[int]) -> list[str]:
+        """Delete new servers that failed, or they would count towards the size. Name those that stay."""
+        servers = [server for server in self._labelled(group.id) if server.id in ids]
+        self._api.allowance.require(len(servers), CHANGE_PATIENCE)
+        # One that has become a Node in spite of its failure may have pods by now.
+        kept = with_nodes(servers, self._site.kube.list(NODES))
+
+        def discard(server: Server) -> None:
+            try:
+                with follow_up():
+                    self._delete(1, server.id)
+            except (ApiError, OutcomeUnknown):
+                kept.append(server)
+
+        each(discard, [server for server in servers if server not in kept], AT_ONCE)
+        return sorted(server.name or str(server.id) for server in kept)
 
     def _start(self, group: NodeGroup, recipe: Recipe, ids: set[int]) -> dict[int, NodeopsError]:
         """Attach these servers and power them on, as far as an earlier run has not."""
@@ -124,7 +160,8 @@ class Hetzner(Servers):
         attach = {"network": recipe.network, "ip_range": recipe.subnet}
 
         def act(command: str, body: Json | None, server: int) -> list[Action]:
-            reply = self._api.call("POST", f"/servers/{server}/actions/{command}", body)
+            with follow_up():
+                reply = self._api.call("POST", f"/servers/{server}/actions/{command}", body)
             return [parse(reply.get("action"), Action)]
 
         failed = self._on_each(
@@ -134,9 +171,9 @@ class Hetzner(Servers):
             partial(act, "poweron", None), [s.id for s in off if s.id not in failed]
         )
 
-    def _create(self, recipe: Recipe, name: str) -> Actions:
+    def _create(self, recipe: Recipe, name: str, cost: int) -> Actions:
         try:
-            reply = self._api.call("POST", "/servers", recipe.body | {"name": name})
+            reply = self._api.write("POST", "/servers", recipe.body | {"name": name}, cost)
         except (ApiError, OutcomeUnknown) as error:
             if isinstance(error, ApiError) and code_of(error.body) != "uniqueness_error":
                 raise
@@ -153,16 +190,22 @@ class Hetzner(Servers):
         return {server.id: self._actions_of(server.id)}
 
     def _actions_of(self, server: int) -> list[Action]:
-        reply = self._api.unless_gone("GET", f"/servers/{server}/actions")
+        reply = unless_gone(self._api.call, "GET", f"/servers/{server}/actions")
         return parse(reply.get("actions"), list[Action]) if reply else []
 
     def _delete_all(self, group: NodeGroup, ids: list[int]) -> None:
-        if failed := self._on_each(self._delete, ids):
+        cost = _cost_of_retry(len(ids), group.target or 0)
+        failed = self._on_each(partial(self._delete, cost), ids)
+        # An unanswered delete that is seen to have landed must not hide another server's Busy.
+        if unanswered := {server for server, error in failed.items() if isinstance(error, OutcomeUnknown)}:
+            staying = {server.id for server in self._labelled(group.id) if server.status != "deleting"}
+            failed = {server: failed[server] for server in failed if server not in unanswered - staying}
+        if failed:
             whole = f"{len(ids) - len(failed)} of {count(len(ids), 'server')} of {group.name} went"
             raise _worst(whole, list(failed.values()))
 
-    def _delete(self, server: int) -> list[Action]:
-        reply = self._api.unless_gone("DELETE", f"/servers/{server}")
+    def _delete(self, cost: int, server: int) -> list[Action]:
+        reply = unless_gone(self._api.write, "DELETE", f"/servers/{server}", None, cost)
         return [parse(reply.get("action"), Action)] if reply else []
 
     def _on_each(self, act: Callable[[int], list[Action]], ids: Sequence[int]) -> dict[int, NodeopsError]:
@@ -190,10 +233,22 @@ class Hetzner(Servers):
         }
 
 
-def _worst(whole: str, problems: Sequence[NodeopsError]) -> Failed:
-    unknown = [error for error in problems if isinstance(error, OutcomeUnknown)]
-    worst = (unknown or problems)[0]
-    return (OutcomeUnknown if unknown else Failed)(f"{whole}: {worst.message}", worst.advice)
+def _cost(servers: int, size: int) -> int:
+    """The calls that creating or deleting this many servers takes, in a group of this size."""
+    return servers * CALLS_PER_SERVER + REREADS * (size // PAGE + 1)
+
+
+def _cost_of_retry(servers: int, size: int) -> int:
+    """The whole cost must still be to spare after the reads that prepare the write again."""
+    return _cost(servers, size) + _cost(0, size)
+
+
+def _worst(whole: str, problems: Sequence[NodeopsError]) -> NodeopsError:
+    """Busy passes through unchanged, unless something worse has happened too."""
+    unknown: list[NodeopsError] = [error for error in problems if isinstance(error, OutcomeUnknown)]
+    if not (worse := unknown or [error for error in problems if not isinstance(error, Busy)]):
+        return problems[0]
+    return (OutcomeUnknown if unknown else Failed)(f"{whole}: {worse[0].message}", worse[0].advice)
 
 
 def _shared(group: NodeGroup) -> tuple[str, ...]:

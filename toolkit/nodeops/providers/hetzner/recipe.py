@@ -13,7 +13,7 @@ import msgspec
 
 from nodeops.errors import ReadFailed
 from nodeops.kube.objects import Json
-from nodeops.providers.hetzner.api import Api, Item, parse
+from nodeops.providers.hetzner.api import Api, Item, parse, unless_gone
 from nodeops.providers.hetzner.environment import CLOUD_INIT, CONFIG, Environment
 from nodeops.providers.hetzner.servers import GROUP_LABEL, LATE_LABEL
 from nodeops.text import decode, some
@@ -147,7 +147,7 @@ class Recipes:
 
     def _find(self, plural: str, name: str, **query: str) -> Item | None:
         """By ID or by name."""
-        if name.isdecimal() and (reply := self._api.unless_gone("GET", f"/{plural}/{name}")):
+        if name.isdecimal() and (reply := unless_gone(self._api.call, "GET", f"/{plural}/{name}")):
             return parse(reply.get(plural[:-1]), Item)
         return self._api.first(plural, Item, name=name, **query)
 

@@ -127,7 +127,7 @@ class Servers:
         # With no selector, so that a server in no group is not taken for one that is gone.
         servers = self._api.list_all("servers", Server, READER_PATIENCE)
         self._pages = max(1, math.ceil(len(servers) / PAGE))
-        joined = _with_nodes(servers, self._site.nodes())
+        joined = with_nodes(servers, self._site.nodes())
         self._kin = Kin.of(joined)
         labelled = defaultdict(list)
         for server in servers:
@@ -197,7 +197,7 @@ class Servers:
         )
 
 
-def _with_nodes(servers: list[Server], nodes: Sequence[Node]) -> list[Server]:
+def with_nodes(servers: list[Server], nodes: Sequence[Node]) -> list[Server]:
     """Without the cloud controller a Node has no ID of Hetzner's, and its name is its server's."""
     ids = {node.spec.provider_id for node in nodes}
     names = {node.name for node in nodes if not node.spec.provider_id.startswith((SCHEME, *ROBOT))}

@@ -47,10 +47,10 @@ class Cloud(StandIn):
         }
 
     def pool(self, group: str) -> Pool:
-        return {pool.name: pool for pool in self.zone.pools.values() if pool.joins}[group]
+        return self.zone.joining[group]
 
     def groups(self) -> list[str]:
-        return [pool.name for pool in self.zone.pools.values() if pool.joins]
+        return list(self.zone.joining)
 
     def size(self, group: str) -> int:
         return self.pool(group).size

@@ -5,12 +5,13 @@ import hmac
 import re
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from nodeops.sandbox.clouds.exoscale import replies
 from nodeops.sandbox.clouds.exoscale.zone import TYPES, Cluster, Pool, Zone
+from nodeops.sandbox.node import Machine
 from nodeops.sandbox.objects import Json, dig
 from nodeops.sandbox.web import Rejected, Request, Route, Service, Traffic, body_of, query_of
 
@@ -94,10 +95,10 @@ def _find(things: dict[str, T], ident: str) -> T:
 def _pool(zone: Zone, *ids: str) -> Pool:
     """The nodepool with these cluster and nodepool IDs, or the Instance Pool with this one, to be changed."""
     if len(ids) == 2:
-        cluster = _find(zone.clusters, ids[0])
-        return _find(
-            {pool.nodepool_id: pool for pool in zone.pools.values() if pool.cluster is cluster}, ids[1]
-        )
+        cluster, pool = _find(zone.clusters, ids[0]), _find(zone.nodepools, ids[1])
+        if pool.cluster is not cluster:
+            raise Rejected(404, "Resource not found")
+        return pool
     pool = _find(zone.pools, ids[0])
     if pool.cluster:
         raise Rejected(403, "This Instance Pool is managed by an SKS Nodepool and cannot be changed directly")
@@ -114,11 +115,12 @@ def _number(body: Json, name: str, least: int) -> int:
 def _list_instances(zone: Zone, query: Json) -> Json:
     if query.get("manager-type", "instance-pool") != "instance-pool":
         raise Rejected(400, "Invalid value: manager-type should be instance-pool")
-    found = list(zone.instances.values())
-    if query.keys() & {"manager-id", "manager-type"}:
-        found = [
-            (machine, pool) for machine, pool in found if pool and query.get("manager-id", pool.id) == pool.id
-        ]
+    found: Iterable[tuple[Machine, Pool | None]] = zone.instances.values()
+    if "manager-id" in query:
+        pool = zone.pools.get(query["manager-id"])
+        found = [(machine, pool) for machine in pool.members.values()] if pool else []
+    elif "manager-type" in query:
+        found = [(machine, pool) for machine, pool in found if pool]
     return {"instances": [replies.instance(*pair) for pair in found]}
 
 
@@ -149,7 +151,8 @@ def _update(zone: Zone, body: Json, *ids: str) -> Json:
     pool = _pool(zone, *ids)
 
     def update() -> None:  # Nodes keep the labels and taints that they registered with
-        pool.name, pool.labels = body.get("name", pool.name), body.get("labels", pool.labels) or {}
+        zone.rename(pool, body.get("name", pool.name))
+        pool.labels = body.get("labels", pool.labels) or {}
         pool.taints = _taints(body) if "taints" in body else pool.taints
 
     return zone.operate(pool, update)

@@ -79,6 +79,8 @@ class Zone:
         self.clusters: dict[str, Cluster] = {}
         self.ours: Cluster | None = None
         self.pools: dict[str, Pool] = {}
+        self.nodepools: dict[str, Pool] = {}  # the pools that SKS manages, by the nodepool's ID
+        self.joining: dict[str, Pool] = {}  # the pools of the sandbox's cluster, by name
         self.instances: dict[str, tuple[Machine, Pool | None]] = {}
         self.operations: dict[str, Json] = {}
         self.limit = max(100, 3 * sum(group.size for group in world.groups.values()))
@@ -97,7 +99,7 @@ class Zone:
         kind = "gpu2.small" if spec.gpus else "standard.extra-large"
         pool = Pool(spec.name, cluster, joins, kind, dict(spec.labels), list(spec.taints), spec.size)
         pool.created -= 30 * 86400
-        self.pools[pool.id] = pool
+        self._keep(pool)
         for index in range(spec.size):
             self._boot(pool, registers=index < spec.nodes)
 
@@ -111,7 +113,7 @@ class Zone:
 
     def create(self, pool: Pool, size: int) -> Json:
         def add() -> None:
-            self.pools[pool.id] = pool
+            self._keep(pool)
             self._resize(pool, size, "creating")
 
         return self.operate(pool, add, growth=size)
@@ -171,6 +173,18 @@ class Zone:
         self._world.engine.later(OPERATION_SECONDS, operation.update, outcome)
         return operation
 
+    def rename(self, pool: Pool, name: str) -> None:
+        if pool.joins and name != pool.name:
+            self.joining[name] = self.joining.pop(pool.name)
+        pool.name = name
+
+    def _keep(self, pool: Pool) -> None:
+        self.pools[pool.id] = pool
+        if pool.cluster:
+            self.nodepools[pool.nodepool_id] = pool
+        if pool.joins:
+            self.joining[pool.name] = pool
+
     def _resize(self, pool: Pool, size: int, activity: str) -> None:
         pool.size, pool.activity, staying = size, activity, pool.staying()
         for machine in staying[: max(0, len(staying) - size)]:  # the oldest go first
@@ -218,5 +232,8 @@ class Zone:
         if all(machine.state == "running" for machine in pool.members.values()):
             if pool.activity == "destroying":
                 self.pools.pop(pool.id, None)
+                self.nodepools.pop(pool.nodepool_id, None)
+                if self.joining.get(pool.name) is pool:
+                    del self.joining[pool.name]
             else:
                 pool.activity = "running"

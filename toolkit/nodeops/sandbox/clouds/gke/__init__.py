@@ -52,7 +52,7 @@ class Cloud(StandIn):
         pools = self.cluster.pools
         if group in pools:
             return pools[group].migs
-        return [{mig.name: mig for pool in pools.values() for mig in pool.migs}[group]]
+        return [self.project.migs[group]]
 
     def zones(self, group: str) -> list[int]:
         """The target of each MIG."""

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from nodeops.sandbox.clouds.gke.project import COMPUTE, Mig, Project
+from nodeops.sandbox.clouds.gke.project import COMPUTE, ZONES, Mig, Project
 from nodeops.sandbox.node import Machine
 from nodeops.sandbox.objects import Json
 from nodeops.sandbox.web import Rejected, Request, Route, body_of, query_of
@@ -45,23 +45,38 @@ class Compute:
         self.hidden: set[str] = set()  # MIGs that GKE names, and that Compute Engine does not show
         self._project = project
         self._operations: dict[str, Json] = {}
-        zone = "/compute/v1/projects/[^/]+/zones/([^/]+)"
+        root = "/compute/v1/projects/[^/]+"
+        zone = f"{root}/zones/([^/]+)"
         mig = f"{zone}/instanceGroupManagers/([^/]+)"
         self.routes: list[Route] = [
             ("GET", f"{zone}/instanceGroupManagers", "list-instance-group-managers", self._list),
+            (
+                "GET",
+                f"{root}/aggregated/instanceGroupManagers",
+                "aggregate-instance-group-managers",
+                self._aggregate,
+            ),
+            ("GET", mig, "get-instance-group-manager", lambda _, *where: _show(self._mig(*where))),
             ("POST", f"{mig}/listManagedInstances", "list-managed-instances", self._members),
             ("POST", f"{mig}/resize", "resize", self._resize),
             ("POST", f"{mig}/deleteInstances", "delete-instances", self._delete),
             ("POST", f"{zone}/operations/([^/]+)/wait", "wait-operation", self._wait),
         ]
 
-    def _in(self, zone: str) -> dict[str, Mig]:
-        return {
-            mig.name: mig for mig in self._project.migs() if mig.zone == zone and mig.name not in self.hidden
-        }
+    def _filtered(self, request: Request) -> list[Mig]:
+        wanted, migs = query_of(request).get("filter", "name eq .*"), self._project.migs
+        if not wanted.startswith("name eq "):
+            raise Rejected(400, "Invalid value for field 'filter'. Invalid list filter expression.")
+        pattern = wanted.removeprefix("name eq ")
+        if re.fullmatch(r"\([a-z0-9|-]+\)", pattern):  # a choice of whole names needs no search
+            names = [name for name in pattern[1:-1].split("|") if name in migs]
+        else:
+            names = [name for name in migs if re.fullmatch(pattern, name)]
+        return [migs[name] for name in names if name not in self.hidden]
 
     def _mig(self, zone: str, name: str) -> Mig:
-        if mig := self._in(zone).get(name):
+        mig = self._project.migs.get(name)
+        if mig and mig.zone == zone and name not in self.hidden:
             return mig
         raise Rejected(404, f"The resource 'zones/{zone}/instanceGroupManagers/{name}' was not found")
 
@@ -75,11 +90,18 @@ class Compute:
         return page | ({"nextPageToken": str(end)} if end < len(items) else {})
 
     def _list(self, request: Request, zone: str) -> Json:
-        wanted = query_of(request).get("filter", "name eq .*")
-        if not wanted.startswith("name eq "):
-            raise Rejected(400, "Invalid value for field 'filter'. Invalid list filter expression.")
-        migs = [mig for name, mig in self._in(zone).items() if re.fullmatch(wanted[8:], name)]
-        return self._page(request, "items", migs, _show)
+        return self._page(
+            request, "items", [mig for mig in self._filtered(request) if mig.zone == zone], _show
+        )
+
+    def _aggregate(self, request: Request) -> Json:
+        page = self._page(request, "items", self._filtered(request), _show)
+        scopes: Json = {f"zones/{zone}": {"warning": {"code": "NO_RESULTS_ON_PAGE"}} for zone in ZONES}
+        for shown in page.get("items", ()):
+            scope = scopes[f"zones/{self._project.migs[shown['name']].zone}"]
+            scope.pop("warning", None)
+            scope.setdefault("instanceGroupManagers", []).append(shown)
+        return page | {"items": scopes}
 
     def _members(self, request: Request, zone: str, name: str) -> Json:
         mig = self._mig(zone, name)

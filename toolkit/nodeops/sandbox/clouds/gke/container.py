@@ -38,6 +38,12 @@ def _checked(autoscaling: Json) -> Json:
     return given
 
 
+def _pool_in(cluster: Cluster, name: str) -> Pool:
+    if name not in cluster.pools:
+        raise Rejected(404, f'Not found: node pool "{name}" not found.')
+    return cluster.pools[name]
+
+
 def _show_pool(pool: Pool) -> Json:
     shown = pool.settings | {"status": pool.status, "etag": pool.etag}
     shown["instanceGroupUrls"] = urls = [mig.url() for mig in pool.migs]
@@ -75,6 +81,7 @@ class Container:
             ("POST", f"{cluster}/nodePools", "create-node-pool", self._create),
             ("POST", f"{pool}:setSize", "set-node-pool-size", self._set_size),
             ("POST", f"{pool}:setAutoscaling", "set-node-pool-autoscaling", self._set_autoscaling),
+            ("GET", pool, "get-node-pool", self._get),
             ("PUT", pool, "update-node-pool", self._update),
             ("DELETE", pool, "delete-node-pool", self._delete),
         ]
@@ -93,10 +100,14 @@ class Container:
             raise Rejected(404, f"Not found: operation {name}.")
         return self._operations[name]
 
-    def _writable(self, name: str, pool: str) -> Cluster:
+    def _standard(self, name: str) -> Cluster:
         cluster = self._cluster(name)
         if cluster.autopilot:
             raise Rejected(400, "Autopilot node pools cannot be accessed or modified.")
+        return cluster
+
+    def _writable(self, name: str, pool: str) -> Cluster:
+        cluster = self._standard(name)
         running = self._running.get(cluster.pools[pool]) if pool in cluster.pools else None
         if other := self.occupied_by or running:
             message = f"Cluster is running incompatible operation {other}."
@@ -104,9 +115,10 @@ class Container:
         return cluster
 
     def _pool(self, cluster: str, name: str) -> Pool:
-        if name not in (pools := self._writable(cluster, name).pools):
-            raise Rejected(404, f'Not found: node pool "{name}" not found.')
-        return pools[name]
+        return _pool_in(self._writable(cluster, name), name)
+
+    def _get(self, _: Request, cluster: str, name: str) -> Json:
+        return _show_pool(_pool_in(self._standard(cluster), name))
 
     def _create(self, request: Request, cluster_name: str) -> Json:
         settings: Json = {"locations": ZONES} | body_of(request).get("nodePool", {})
@@ -187,7 +199,7 @@ class Container:
             self._project.world.engine.later(OPERATION_SECONDS, self._finish, pool, operation)
             return
         if pool.status == "STOPPING":
-            del pool.cluster.pools[pool.name]
+            self._project.remove_pool(pool)
         pool.status, operation["status"] = "RUNNING", "DONE"
         del self._running[pool]
         shortage = next((error for mig in pool.migs for error in mig.errors.values()), None)

@@ -73,11 +73,10 @@ class Cluster:
 class Project:
     def __init__(self, world: World, trouble: Callable[[], str | None]) -> None:
         self.clusters: dict[str, Cluster] = {}
+        self.migs: dict[str, Mig] = {}  # by name
+        self._short: set[Mig] = set()  # those that may have members that could not be created
         self.world, self.trouble = world, trouble
         world.engine.every(RETRY_SECONDS, self._retry)
-
-    def migs(self) -> list[Mig]:
-        return [mig for c in self.clusters.values() for pool in c.pools.values() for mig in pool.migs]
 
     def add_pool(self, cluster: Cluster, settings: Json) -> Pool:
         pool = Pool(cluster, settings)
@@ -87,9 +86,14 @@ class Project:
 
     def add_migs(self, pool: Pool) -> None:
         stem = f"{'gk3' if pool.cluster.autopilot else 'gke'}-" + f"{pool.cluster.name}-{pool.name}"[:33]
-        pool.migs += [
-            Mig(pool, zone, f"{stem}-{secrets.token_hex(4)}") for zone in pool.settings["locations"]
-        ]
+        for zone in pool.settings["locations"]:
+            pool.migs.append(mig := Mig(pool, zone, f"{stem}-{secrets.token_hex(4)}"))
+            self.migs[mig.name] = mig
+
+    def remove_pool(self, pool: Pool) -> None:
+        del pool.cluster.pools[pool.name]
+        for mig in pool.migs:
+            del self.migs[mig.name]
 
     def resize(self, mig: Mig, size: int) -> None:
         staying = mig.staying()
@@ -104,6 +108,7 @@ class Project:
         mig.members[machine.name] = machine
         if shortage := SHORTAGES.get(self.trouble() or ""):
             mig.errors[machine.name] = shortage
+            self._short.add(mig)
         else:
             self.world.machines.boot(machine)
 
@@ -140,6 +145,7 @@ class Project:
     def _retry(self) -> None:
         """A MIG keeps trying to create what it lacks."""
         if self.trouble() not in SHORTAGES:
-            for mig in self.migs():
+            while self._short:
+                mig = self._short.pop()
                 while mig.errors:
                     self.world.machines.boot(mig.members[mig.errors.popitem()[0]])

@@ -67,8 +67,7 @@ class Cloud(StandIn):
         return {"imagesForArch": {"amd64": IMAGE, "arm64": IMAGE}, "nodeConfigs": entries}
 
     def servers(self, group: str) -> list[Server]:
-        labelled = (s for s in self.project.servers.values() if s.labels.get(GROUP_LABEL) == group)
-        return [server for server in labelled if OTHER_NETWORK not in server.networks]
+        return [server for server in self.project.labelled(group) if OTHER_NETWORK not in server.networks]
 
     def groups(self) -> list[str]:
         return [name for name in self.world.groups if self.servers(name) or self.flag_bounds(name)]

@@ -4,11 +4,11 @@ import math
 import re
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
-from nodeops.sandbox.clouds.hetzner.project import CATALOGUE, LOCATIONS, Project, Server, find
+from nodeops.sandbox.clouds.hetzner.project import CATALOGUE, GROUP_LABEL, LOCATIONS, Project, Server, find
 from nodeops.sandbox.objects import Json, timestamp
 from nodeops.sandbox.web import Rejected, Reply, Request, Service, Traffic, body_of, query_of
 
@@ -201,14 +201,21 @@ class HetznerApi(Service):
         raise Rejected(404, f"{plural[:-1]} with ID '{ident}' not found")
 
     def _list(self, request: Request) -> Json:
-        servers = self._project.servers
-        outlines = list(map(_outline, servers.values()))
+        project, query = self._project, query_of(request)
+        servers = project.servers
+        # `_page` applies the filters. This only spares it the servers that the usual ones cannot match.
+        candidates: Iterable[Server] = servers.values()
+        if group := re.fullmatch(rf"{GROUP_LABEL}==?([\w.-]+)", query.get("label_selector", "")):
+            candidates = project.labelled(group[1])
+        elif name := query.get("name"):
+            candidates = [project.names[name]] if name in project.names else []
+        outlines = list(map(_outline, candidates))
         return _page(request, "servers", outlines, lambda outline: _whole(servers[outline["id"]]))
 
     def _create(self, request: Request) -> Reply:
         project, body = self._project, body_of(request)
         _check(body)
-        if any(server.machine.name == body["name"] for server in project.servers.values()):
+        if body["name"] in project.names:
             raise Rejected(
                 409, "server name is already used", code="uniqueness_error", fields=[{"name": "name"}]
             )
@@ -249,17 +256,13 @@ class HetznerApi(Service):
         return Reply({"action": self._project.act("attach_to_network", server, attach)}, 201)
 
     def _server_actions(self, request: Request, ident: str) -> Json:
-        resource = {"id": self._server(ident).id, "type": "server"}
-        return _page(
-            request, "actions", [a for a in self._project.actions.values() if resource in a["resources"]]
-        )
+        return _page(request, "actions", self._server(ident).actions)
 
     def _actions(self, request: Request) -> Json:
         if not (ids := request.query_arguments.get("id")):
             raise Rejected(410, "listing all actions is no longer possible", code="deprecated_api_endpoint")
-        return _page(
-            request, "actions", [a for a in self._project.actions.values() if b"%d" % a["id"] in ids]
-        )
+        actions, numbers = self._project.actions, {int(ident) for ident in ids if ident.isdigit()}
+        return _page(request, "actions", [actions[number] for number in numbers if number in actions])
 
     def _action(self, request: Request, ident: str) -> Json:
         if action := self._project.actions.get(int(ident)):

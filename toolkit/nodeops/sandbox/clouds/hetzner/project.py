@@ -6,6 +6,7 @@ order of a list that asks for none.
 
 import itertools
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -81,6 +82,7 @@ class Server:
     networks: list[int]
     request: Json = field(default_factory=dict)  # what it was created with, which the API never gives back
     protected: bool = False
+    actions: list[Json] = field(default_factory=list)
     phase: str = ""  # its status while the machine does not decide that
 
     @property
@@ -114,6 +116,8 @@ class Bucket:
 class Project:
     def __init__(self, world: World, trouble: Callable[[], str | None]) -> None:
         self.servers: dict[int, Server] = {}
+        self.names: dict[str, Server] = {}
+        self._by_group: defaultdict[str, dict[int, Server]] = defaultdict(dict)  # all that ever had it
         self.actions: dict[int, Json] = {}
         self.bucket = Bucket()
         self.limit = max(100, 3 * sum(group.size for group in world.groups.values()))
@@ -135,8 +139,19 @@ class Project:
             "topology.kubernetes.io/zone": LOCATIONS[location],
         }
         networks = list(request.get("networks") or ())
-        self.servers[ident] = Server(machine, server_type, location, labels, networks, request, phase="off")
-        return self.servers[ident]
+        server = Server(machine, server_type, location, labels, networks, request, phase="off")
+        self.servers[ident] = self.names[name] = server
+        self.relabel(server, labels)
+        return server
+
+    def labelled(self, group: str) -> list[Server]:
+        """The servers of any cluster that have this group's label."""
+        ever = self._by_group[group].values()
+        return [one for one in ever if one.id in self.servers and one.labels.get(GROUP_LABEL) == group]
+
+    def relabel(self, server: Server, labels: dict[str, str]) -> None:
+        server.labels = labels
+        self._by_group[labels.get(GROUP_LABEL, "")][server.id] = server
 
     def start(self, server: Server) -> None:
         if server.id in self.servers:
@@ -152,7 +167,10 @@ class Project:
             raise Rejected(412, "error during placement", code="resource_unavailable")
 
     def delete(self, server: Server) -> None:
-        if self.servers.pop(server.id, None) and server.machine.state != "new":
+        if not self.servers.pop(server.id, None):
+            return
+        del self.names[server.machine.name]
+        if server.machine.state != "new":
             self._world.machines.destroy(server.machine)
 
     @property
@@ -181,5 +199,6 @@ class Project:
                 then()
 
         self.actions[action["id"]] = action
+        server.actions.append(action)
         self._world.engine.later(turn * ACTION_SECONDS, end, self.failing)
         return dict(action)
