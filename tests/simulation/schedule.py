@@ -1,0 +1,185 @@
+"""One schedule from start to end: build a cluster, make the runs, and then put everything back in peace."""
+
+import gc
+import os
+import random
+import re
+import time
+import traceback
+from dataclasses import replace
+
+from greenlet import GreenletExit
+
+from nodeops.cluster import Cluster
+from nodeops.errors import Failed, NodeopsError
+from nodeops.model import Settings
+from nodeops.sandbox import Sandbox
+from nodeops.transport import Transport
+from nodeops.waiting import Clock
+from simulation.adversary import Adversary
+from simulation.excuses import Memory
+from simulation.invariants import CLEAN, Invariants
+from simulation.network import network
+from simulation.operators import Operators
+from simulation.records import Request, Run, Trace
+from simulation.truth import Truth
+from simulation.virtual_time import current, scheduler
+from simulation.witness import Witness
+
+# A seed's remainder picks the provider. The lists hold ways in which its stand-in can be set up.
+PROVIDERS = {
+    "exoscale": [{}, {}, {"plain": ["batch"]}],
+    "gke": [{}],
+    "hetzner": [{}],
+    "clusterapi": [{}, {}, {"version": "v1beta1"}, {"sets": ["workers"]}],
+    "openshift": [{}],
+}
+TIMEOUTS = {"drain_timeout": 45, "timeout": 90}
+LOCK_SECONDS = 35  # By then a dead run's lock has expired.
+LONGEST_SECONDS = 3 * 3600
+CRASH = "no crash"
+
+
+class WatchedClock(Clock):
+    def __init__(self, on_sleep):
+        self._on_sleep = on_sleep
+
+    def sleep(self, seconds):
+        self._on_sleep()
+        super().sleep(seconds)
+
+
+class Schedule:
+    def __init__(self, seed):
+        self.provider = list(PROVIDERS)[seed % len(PROVIDERS)]
+        self.trace = Trace()
+        self._seed = seed
+        self._rng = random.Random(seed)
+        self._runs = []
+        self._box = None
+
+    def play(self):
+        scheduler.reset(self._seed)
+        network.reset(self._carry)
+        environment, began = dict(os.environ), time.process_time()
+        try:
+            if not scheduler.run(self._story, LONGEST_SECONDS):
+                self.trace.violation(CRASH, "the schedule never ended")
+        finally:
+            if self._box:
+                self._box.__exit__()
+            os.environ.clear()
+            os.environ.update(environment)
+        for error in scheduler.crashes:
+            self.trace.violation(CRASH, "".join(traceback.format_exception(error)))
+        gc.collect()
+        self.cpu_seconds = time.process_time() - began
+
+    def _story(self):
+        self._build()
+        operators = Operators(self._rng, self._truth, self._invariants.goals)
+        self.trace.count("provider", self.provider)
+        self._adversary.furnish()
+        scheduler.sleep(5)
+        for _ in range(operators.runs):
+            self._make_run(operators.next_request())
+            for _ in range(2):
+                self._adversary.meddle(0.2)
+            scheduler.sleep(self._rng.choice([0.1, 3]))
+        self._adversary.rest()
+        self._put_back()
+
+    def _build(self):
+        rng = self._rng
+        options = {"nodes": rng.choice([5, 5, 6, 8]), **rng.choice(PROVIDERS[self.provider])}
+        box = self._box = Sandbox(self.provider, **options).__enter__()
+        os.environ.clear()
+        os.environ.update(box.env, NO_GCE_CHECK="true")
+        machines = box.world.machines
+        machines.boot_seconds, machines.stop_seconds = rng.choice([(0.2, 0.1), (2, 0.5), (6, 2)])
+        kubelet_seconds = rng.choice([0.02, 0.3, 1.5])
+        machines._tend_soon = box.world.engine.debounced(machines._tend, kubelet_seconds)
+        self.trace.add("cluster", f"{self.provider} {options}")
+        self._truth = Truth(box, self.trace)
+        for group in self._truth.groups():
+            self.trace.add("cluster", f"{group}: {' '.join(self._truth.members(group))}")
+        self._witness = Witness(self.trace, self._truth)
+        self._invariants = Invariants(self.trace, self._truth, self._witness)
+        self._adversary = Adversary(rng, self.trace, self._truth, self._witness, self._note_goal)
+
+    def _put_back(self):
+        """With nobody in the way, one try of each must be enough to leave nothing of ours."""
+        goals = self._invariants.goals
+        for procedure, needed in (
+            ("abandon", lambda: any(run.writes and run.ending != "done" for run in self._runs)),
+            ("turnup", lambda: goals.turned_down & set(self._truth.groups())),
+            ("resume", lambda: goals.paused),
+        ):
+            if needed() and (run := self._make_run(Request(procedure, {}), calm=True)).ending != "done":
+                self.trace.violation(
+                    CLEAN, f"{procedure} was not disturbed, and yet it ended as {run.ending}"
+                )
+                return
+
+    def _make_run(self, request, calm=False):
+        run = Run(len(self._runs) + 1, request, calm)
+        self._runs.append(run)
+        self._adversary.begin(run)
+        scheduler.join(scheduler.spawn(lambda: self._operate(run), "operator", run, Memory()))
+        scheduler.kill(run)  # The process ends, and its background threads with it.
+        self.trace.count("procedure", (request.procedure, run.ending))
+        if run.applied_at is not None:
+            self._invariants.check_ending(run)
+        if self._truth.lock_holder():
+            scheduler.sleep(LOCK_SECONDS)
+        return run
+
+    def _operate(self, run):
+        def on_sleep():
+            self._witness.note_wait()
+            self._adversary.in_a_wait(run)
+
+        try:
+            with Cluster(Settings(), Transport(WatchedClock(on_sleep))) as cluster:
+                self._plan(cluster, run)
+                if run.plan.blockers:
+                    run.ending = "blocked"
+                    return
+                on_sleep()  # The operator reads the plan.
+                scheduler.sleep(2)
+                run.applied_at = run.last_look = self.trace.add(run, "applies it")
+                self._invariants.goals.note_start(run)
+                run.outcome = run.plan.apply(confirm=run.plan.cluster, cancel=run.cancel)
+                run.ending = run.outcome.outcome
+                self.trace.add(run, f"ends: {run.ending}")
+        except NodeopsError as error:
+            if current().killed:
+                return
+            run.outcome = error.result if isinstance(error, Failed) else None
+            run.ending = run.outcome.outcome if run.outcome else "refused"
+            self.trace.add(run, f"ends: {run.ending}. {type(error).__name__}: {error}")
+
+    def _plan(self, cluster, run):
+        """Most operators allow what a blocked plan tells them to, and plan again."""
+        for last_try in (False, True):
+            request = run.request
+            self.trace.add(run, f"plans {request}")
+            run.plan = getattr(cluster.plan, request.procedure)(
+                **request.arguments, allow=request.allow, **TIMEOUTS
+            )
+            self.trace.add(run, "\n".join(str(run.plan).partition("\nTo apply it")[0].splitlines()[1:]))
+            advised = re.findall(r"[Aa]dd (\S+) to `allow`", " ".join(run.plan.blockers))
+            if last_try or not advised or self._rng.random() < 0.15:
+                return
+            run.request = replace(request, allow=tuple(dict.fromkeys((*request.allow, *advised))))
+
+    def _carry(self, exchange):
+        if current().killed:
+            raise GreenletExit
+        self.trace.count("checked", "calls")
+        return self._adversary.carry(current().process, exchange)
+
+    def _note_goal(self):
+        run = self._runs[-1] if self._runs else None
+        if run and run.applied_at and not run.ending and not self._invariants.goals.unmet(run):
+            run.goal_held_at = self.trace.now
