@@ -1,5 +1,10 @@
-"""A small Kubernetes client: the official one's connection and credentials, with our own decoding."""
+"""A small Kubernetes client. It decodes only the fields that we use, and sends calls through the transport.
 
+A call that meets a 401 gets one new credential. A read is then repeated. A write is not: its caller gets
+Busy, and must check again first.
+"""
+
+import dataclasses
 import functools
 import re
 import time
@@ -8,15 +13,17 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, Generic, TypeVar
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 import msgspec
 import urllib3
 
-from nodeops.errors import ApiError, ReadFailed, ignoring
+from nodeops.errors import ApiError, Busy, ReadFailed, ignoring
 from nodeops.freshness import uptime
 from nodeops.json_api import parsed_body, read_json_error
-from nodeops.kube.config import Access, logging_in
+from nodeops.kube.config import Access
+from nodeops.kube.connection import Connection
+from nodeops.kube.credentials import Credential
 from nodeops.kube.decoding import decode_json
 from nodeops.kube.objects import Fields, Json, Pod
 from nodeops.kube.resources import PODS, Resource, Right
@@ -52,29 +59,23 @@ def held_by_budget(body: object) -> bool:
 
 class Kube:
     def __init__(self, access: Access, transport: Transport) -> None:
-        from kubernetes.client.rest import RESTClientObject
-
         self.context = access.context
         self.transport = transport
-        self._configuration, self._plugin = access.configuration, access.plugin
-        self._host: str = access.configuration.host
-        self._pool: urllib3.PoolManager = RESTClientObject(access.configuration).pool_manager
+        self.address = access.endpoint.url
+        self._login, self._proxy = access.login, access.endpoint.proxy
+        self._connection = Connection(access.endpoint)
+        self._encoding = "gzip" if access.endpoint.compress else "identity"
         self._clock_offset = time.time() - uptime()  # Each reply corrects it.
-        url = urlsplit(self._host)
-        self.address = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
-        # Compression pays on a network, and only costs time on loopback.
-        self._encoding = "identity" if url.hostname in ("127.0.0.1", "::1", "localhost") else "gzip"
-        login = f"log in again so that `{access.plugin}` works" if access.plugin else "renew your credentials"
         self._service = Service(
             name=SERVICE,
-            denied=f"Ask for the right that it names or, if it names none, {login}.",
+            denied=f"Ask for the right that it names or, if it names none, {self._login.advice}.",
             read_error=read_json_error,
             busy=lambda reply: reply.status == 429 and not held_by_budget(parsed_body(reply)),
             on_reply=self._note_time,
         )
 
     def close(self) -> None:
-        self._pool.clear()
+        self._connection.close()
 
     def now(self) -> datetime:
         """The API server's time, to a second, so that two laptops agree on when a lock expires."""
@@ -87,9 +88,17 @@ class Kube:
         url = self._url(path, query)
         data = None if body is None else msgspec.json.encode(body)
         headers = {"Content-Type": content, "Accept-Encoding": self._encoding}
-        attempt = functools.partial(self._open, method, url, headers, data)
         call = ApiCall(method, url, writes=method != "GET" and path != _ACCESS_REVIEWS)
-        return self.transport.request(self._service, call, attempt).body
+        credential = self._login.current()  # This may wait, so it comes before the transport's checks.
+        try:
+            return self._send(call, headers, data, credential)
+        except ApiError as error:
+            if error.status != 401 or not self._login.replace(credential, call.writes):
+                raise
+            if call.writes:
+                advice = "The credentials have been renewed since, so try again."
+                raise Busy(error.message, advice, error.status, error.body, wait=0) from None
+        return self._send(call, headers, data, self._login.current())
 
     def get(self, resource: Resource[T], name: str, namespace: str | None = None) -> T | None:
         """The object, or None if it does not exist."""
@@ -209,22 +218,52 @@ class Kube:
     def stream(self, path: str, seconds: int, **query: object) -> urllib3.BaseHTTPResponse:
         """Open a watch. A dead connection looks like a quiet one, hence the read timeout."""
         url = self._url(path, {"watch": "true", "timeoutSeconds": seconds, **query})
-        return self._open("GET", url, {}, None, urllib3.Timeout(connect=CONNECT_SECONDS, read=seconds + 5))
+        timeout = urllib3.Timeout(connect=CONNECT_SECONDS, read=seconds + 5)
+        credential = self._login.current(background=True)
+        response = self._open("GET", url, {}, None, credential, timeout)
+        if response.status == 401:
+            response.close()
+            if self._login.replace(credential, background=True):
+                credential = self._login.current(background=True)
+                response = self._open("GET", url, {}, None, credential, timeout)
+        if response.status == 200:
+            self._login.accepted(credential)
+        return response
 
     def _url(self, path: str, query: dict[str, object]) -> str:
         asked = urlencode({key: value for key, value in query.items() if value is not None})
-        return f"{self._host}{path}?{asked}" if asked else f"{self._host}{path}"
+        return f"{self.address}{path}?{asked}" if asked else f"{self.address}{path}"
+
+    def _send(
+        self, call: ApiCall, headers: dict[str, str], body: bytes | None, credential: Credential
+    ) -> bytes:
+        attempt = functools.partial(self._open, call.method, call.url, headers, body, credential)
+        # A gateway's error may echo the token. A very short one would also match ordinary words.
+        token = credential.authorization.partition(" ")[2]
+        service = dataclasses.replace(self._service, secrets=(token,) if len(token) >= 8 else ())
+        try:
+            reply = self.transport.request(service, call, attempt)
+        except ApiError as error:
+            if error.status in (403, 404, 409, 422):  # The server says these only to someone it knows.
+                self._login.accepted(credential, call.writes)
+            if self._proxy and error.status in (None, 407) and not isinstance(error, Busy):
+                error.advice = f"The call goes through the proxy {self._proxy.url}. {error.advice}".strip()
+            raise
+        self._login.accepted(credential, call.writes)
+        return reply.body
 
     def _open(
-        self, method: str, url: str, headers: dict[str, str], body: bytes | None, timeout: urllib3.Timeout
+        self,
+        method: str,
+        url: str,
+        headers: dict[str, str],
+        body: bytes | None,
+        credential: Credential,
+        timeout: urllib3.Timeout,
     ) -> urllib3.BaseHTTPResponse:
-        headers = {"Accept": "application/json, */*", "User-Agent": "nodeops", **headers}
-        renewed = functools.partial(self._configuration.get_api_key_with_prefix, "BearerToken")
-        if token := logging_in(renewed, self._plugin):
-            headers["Authorization"] = " ".join(token.split())
-        return self._pool.request(
-            method, url, body=body, headers=headers, timeout=timeout, retries=False, preload_content=False
-        )
+        if credential.authorization:
+            headers = {**headers, "Authorization": credential.authorization}
+        return self._connection.open(method, url, headers, body, timeout, credential.certificate)
 
     def _decode(self, body: bytes, kind: type[T]) -> T:
         try:

@@ -1,128 +1,140 @@
 """Find the cluster and its credentials by kubectl's rules, or from inside a pod.
 
-The official client does the work. Its error texts can quote a kubeconfig, tokens included, so they
-are never passed on.
+This is the way in: `load` picks a context, and returns all that `Kube` needs to call its server.
+`kubeconfig.py` reads the files, `users.py` picks the kind of credential, and `credentials.py` renews it.
 """
 
+import dataclasses
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import ssl
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from urllib.parse import unquote
 
-import yaml
+import msgspec
+from urllib3.exceptions import LocationParseError
+from urllib3.util import Url, parse_url
 
-from nodeops.errors import InputError, ReadFailed
-from nodeops.text import decode, some, suggest
-from nodeops.waiting import start
+from nodeops.errors import InputError
+from nodeops.kube import tls, users
+from nodeops.kube.connection import Endpoint
+from nodeops.kube.credentials import Login
+from nodeops.kube.exec_plugin import cluster_info
+from nodeops.kube.kubeconfig import CHECK_IT, ClusterEntry, ContextEntry, Kubeconfig, Origin, UserEntry
+from nodeops.kube.proxies import is_loopback, proxy_for
+from nodeops.text import some, suggest
 
-T = TypeVar("T")
-
-PLUGIN_SECONDS = 120  # long enough to log in through a browser
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 TRY_SANDBOX = "To try nodeops without a cluster, run `nodeops sandbox` or `nodeops demo`."
 
 
 @dataclass(frozen=True)
 class Access:
     context: str | None  # None inside a pod
-    configuration: Any = field(repr=False)  # the official client's, which holds the credentials
-    plugin: str | None = None  # the command that supplies the credentials, if any
+    endpoint: Endpoint
+    login: Login
 
 
 def contexts(kubeconfig: str | None = None) -> list[str]:
     """The names of all contexts, the current one first."""
-    names, current, _ = _read(_files(kubeconfig))
-    return sorted(names, key=lambda name: name != current)
+    merged = _read(kubeconfig)
+    return sorted(merged.contexts, key=lambda name: name != merged.current_context)
 
 
 def load(context: str | None = None, kubeconfig: str | None = None) -> Access:
-    from kubernetes import client, config
-
-    configuration = client.Configuration()
-    configuration.host = ""  # not its default, localhost
-    configuration.retries = False  # the transport retries
-    configuration.keep_alive = True
-    configuration.connection_pool_maxsize = 16
-    files = _files(kubeconfig)
-    try:
-        if not files and not context and "KUBERNETES_SERVICE_HOST" in os.environ:
-            config.load_incluster_config(configuration)
-            return Access(None, configuration)
-        names, current, merger = _read(files)
-        context = context or current
-        if not context or context not in names:
-            problem = f"has no context {context!r}" if context else "sets no current context"
-            advice = (
-                f"{suggest(context or '', names)}Choose one with --context: {some(names) or 'none exist'}."
-            )
-            raise InputError(f"The kubeconfig {problem}", advice)
-        loader = config.kube_config.KubeConfigLoader(
-            merger.config, context, config_base_path=None, config_persister=merger.save_changes
+    merged = _read(kubeconfig)
+    name = context or merged.current_context
+    if not name and not merged.contexts and _may_use_pod(kubeconfig):
+        return _in_pod()
+    if not name or not (chosen := merged.entry("context", name, ContextEntry)):
+        problem = f"has no context {name!r}" if name else "sets no current context"
+        choices = some(merged.contexts) or "none exist"
+        advice = f"{suggest(name, merged.contexts)}Choose one with --context: {choices}."
+        raise InputError(f"The kubeconfig {problem}", advice)
+    named, origin = chosen
+    if not (cluster := merged.entry("cluster", named.cluster, ClusterEntry)):
+        raise InputError(
+            f"Context {name!r} names the cluster {named.cluster!r}, which is not defined", CHECK_IT
         )
-        user = loader.current_context["context"].get("user")
-        entry = next((u.value["user"] for u in merger.config.value["users"] if u["name"] == user), None)
-        plugin = (entry or {}).get("exec", {}).get("command")
-        logging_in(lambda: loader.load_and_set(configuration), plugin)
-        if not configuration.host:
-            raise KeyError("server")
-    except (config.ConfigException, OSError, ValueError, KeyError, TypeError):
-        what = f"Context {context!r}" if context else "This pod's service account"
-        advice = "Check its cluster, user and certificate files with `kubectl config view --minify`."
-        raise InputError(f"{what} is incomplete or names a file that cannot be read", advice) from None
-    return Access(context, configuration, plugin)
+    user = merged.entry("user", named.user, UserEntry) or (UserEntry(), origin)  # `kubectl proxy` needs none.
+    return _access(name, *cluster, *user)
 
 
-def logging_in(fetch: Callable[[], T], plugin: str | None) -> T:
-    """The client runs a credentials plugin with no timeout, and one may wait for ever on a prompt."""
-    try:
-        return start(fetch).result(PLUGIN_SECONDS) if plugin else fetch()
-    except TimeoutError:
-        raise ReadFailed(f"`{plugin}` gave no credentials in time", "Log in with kubectl first.") from None
+def _may_use_pod(kubeconfig: str | None) -> bool:
+    return not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ
 
 
-def _files(kubeconfig: str | None) -> list[Path]:
-    named = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-    paths = [Path(name).expanduser() for name in str(named).split(os.pathsep) if name]
-    found = [path for path in paths if path.is_file() and path.stat().st_size]
-    if not found and (kubeconfig or "KUBERNETES_SERVICE_HOST" not in os.environ):
+def _read(kubeconfig: str | None) -> Kubeconfig:
+    named = str(kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
+    # A file's own name may contain the separator, as one that is named after an EKS cluster does.
+    names = [named] if os.path.isfile(named) else filter(None, named.split(os.pathsep))  # noqa: PTH113
+    merged = Kubeconfig.read(Path(os.path.expanduser(name)) for name in names)  # noqa: PTH111
+    if not merged.found and not _may_use_pod(kubeconfig):
         advice = f"Set KUBECONFIG, or the `kubeconfig` option. {TRY_SANDBOX}"
         raise InputError(f"There is no kubeconfig at {named}", advice)
-    return found
+    return merged
 
 
-def _read(files: list[Path]) -> tuple[list[str], str | None, Any]:
-    from kubernetes.config import ConfigException, kube_config
+def _in_pod() -> Access:
+    host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}") for part in ("HOST", "PORT"))
+    token, authority = SERVICE_ACCOUNT / "token", SERVICE_ACCOUNT / "ca.crt"
+    if not (host and port and os.access(token, os.R_OK) and os.access(authority, os.R_OK)):
+        advice = "Set automountServiceAccountToken: true for the pod, or set KUBECONFIG."
+        raise InputError("This pod has no kubeconfig, and its service account cannot be read", advice)
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    cluster = ClusterEntry(server=server, certificate_authority=str(authority))
+    origin = Origin("service account", "", SERVICE_ACCOUNT)
+    return _access(None, cluster, origin, UserEntry(token_file=str(token)), origin)
 
-    opened: list[str] = []
 
-    class Merger(kube_config.KubeConfigMerger):  # type: ignore[misc]
-        def load_config(self, path: str) -> None:
-            """As the client's own, but like kubectl it also reads what PowerShell saves."""
-            opened.append(path)
-            document = self.config_files[path] = yaml.safe_load(decode(Path(path).read_bytes()))
-            parts: dict[str, list[Any]] = {"clusters": [], "contexts": [], "users": []}
-            self.config_merged: Any = self.config_merged or kube_config.ConfigNode(path, parts, path)
-            for part in parts:
-                self._merge(part, document.get(part) or [], path)
+def _access(
+    context: str | None, cluster: ClusterEntry, cluster_origin: Origin, user: UserEntry, user_origin: Origin
+) -> Access:
+    headers = users.impersonation(user, user_origin)
+    url = _server(cluster, cluster_origin, user)
+    endpoint = dataclasses.replace(_endpoint(url, cluster, cluster_origin), headers=headers)
+    if not endpoint.is_https:
+        user = msgspec.structs.replace(user, client_certificate="", client_certificate_data="")
+        if "://" not in cluster.server:  # Nobody asked for plain HTTP, so no secret is sent over it.
+            user = UserEntry()
+    if url.auth and not (user.username or user.exec):
+        username, _, password = url.auth.partition(":")
+        user = msgspec.structs.replace(user, username=unquote(username), password=unquote(password))
+    source = users.source_for(user, user_origin, cluster_info(cluster, endpoint))
+    return Access(context, endpoint, Login(source))
 
+
+def _server(cluster: ClusterEntry, origin: Origin, user: UserEntry) -> Url:
+    server = cluster.server.strip()
+    if not server:
+        raise origin.invalid("has no server")
+    if "://" not in server:
+        authority = cluster.certificate_authority or cluster.certificate_authority_data
+        certificate = user.client_certificate or user.client_certificate_data
+        server = (
+            f"http{'s' if authority or certificate or cluster.insecure_skip_tls_verify else ''}://{server}"
+        )
     try:
-        merger = Merger(os.pathsep.join(map(str, files)))
-        if merger.config is None:
-            return [], None, merger
-        names = [str(entry["name"]) for entry in merger.config.value["contexts"]]
-    except (
-        yaml.YAMLError,
-        ConfigException,
-        OSError,
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-    ) as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f"{opened[-1]}, line {mark.line + 1}," if mark else opened[-1]
-        advice = "Check it with `kubectl config view`."
-        raise InputError(f"{where} is not a readable kubeconfig", advice) from None
-    # kubectl takes the first file's current context and the official client the last: the wrong cluster.
-    current = next(filter(None, (one.get("current-context") for one in merger.config_files.values())), None)
-    return names, current, merger
+        url = parse_url(server)
+    except LocationParseError:
+        url = Url()
+    if url.scheme not in ("http", "https") or not url.host:
+        raise origin.invalid("has a server that is not an address such as https://HOST:PORT")
+    return url
+
+
+def _endpoint(url: Url, cluster: ClusterEntry, origin: Origin) -> Endpoint:
+    address = url._replace(auth=None, query=None, fragment=None).url.rstrip("/")
+    verify, authority = not cluster.insecure_skip_tls_verify, b""
+    path, data = cluster.certificate_authority, cluster.certificate_authority_data
+    if url.scheme == "https" and verify and (path or data):
+        authority = origin.read("certificate-authority", path, data)
+        try:
+            tls.client_context(authority or b"empty")  # An empty file must not mean the system's CAs.
+        except (ssl.SSLError, ValueError):
+            raise origin.invalid("has a certificate-authority that is not a PEM certificate") from None
+    proxy = proxy_for(address, cluster.proxy_url)
+    # Compression pays on a network, and only costs time on loopback.
+    local = not proxy and is_loopback((url.host or "").strip("[]"))
+    compress = not (cluster.disable_compression or local)
+    return Endpoint(address, authority, verify, cluster.tls_server_name, proxy, compress)

@@ -12,10 +12,10 @@ def decode_json(body: bytes | str | msgspec.Raw, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(body, type=kind)
     except msgspec.ValidationError:
-        return msgspec.convert(_without_nulls(msgspec.json.decode(body)), kind, strict=False)
+        return msgspec.convert(without_nulls(msgspec.json.decode(body)), kind, strict=False)
 
 
-def _without_nulls(value: object) -> object:
+def without_nulls(value: object) -> object:
     if isinstance(value, dict):
-        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+        return {key: without_nulls(inner) for key, inner in value.items() if inner is not None}
+    return list(map(without_nulls, value)) if isinstance(value, list) else value
