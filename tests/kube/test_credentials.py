@@ -67,6 +67,17 @@ def test_a_nearly_expired_token_does_not_rerun_the_plugin(tmp_path, server, plug
     assert len(plugin.runs) == 1
 
 
+@pytest.mark.parametrize(
+    "timestamp", [None, "", "0001-01-01T00:00:00Z", "2999-01-01T00:00:00.123456789+02:00"]
+)
+def test_a_token_with_no_near_expiry_is_kept(tmp_path, server, plugin, skip, timestamp):
+    plugin.gives(token="lasting", expirationTimestamp=timestamp)
+    kube = open_kube(tmp_path, server.url, plugin.user)
+    skip(86400)
+    read(kube)
+    assert len(plugin.runs) == 1
+
+
 def test_each_of_several_rotations_is_followed(tmp_path, server, plugin, skip):
     kube = open_kube(tmp_path, server.url, plugin.user)
     for number in range(2, 6):
@@ -289,6 +300,14 @@ def test_an_oidc_token_that_kubectl_saved_meanwhile_is_taken(tmp_path, server, i
     server.rejects = lambda request: request.who == old
     read(kube)
     assert (server.callers, issuer.requests) == ([old, newer], [])
+
+
+def test_an_oidc_token_is_renewed_though_its_user_has_left_the_file(tmp_path, server, issuer):
+    kube = open_kube(tmp_path, server.url, issuer.user(id_token(3600)))
+    (tmp_path / "config").write_text("users: []")
+    server.rejects = lambda request: request.who != issuer.new_token
+    read(kube)
+    assert (tmp_path / "config").read_text() == "users: []"
 
 
 def test_a_refused_refresh_token_is_explained_without_secrets(tmp_path, server, issuer):

@@ -7,7 +7,7 @@ import base64
 import math
 import time
 from contextlib import closing, suppress
-from datetime import UTC, datetime
+from datetime import UTC
 from typing import Any
 from urllib.parse import quote_plus, urlencode
 
@@ -17,7 +17,7 @@ import urllib3
 from nodeops.errors import InputError, ReadFailed
 from nodeops.kube import exec_plugin
 from nodeops.kube.connection import Connection, Endpoint, basic_authorization
-from nodeops.kube.credentials import EARLY_SECONDS, Credential, bearer
+from nodeops.kube.credentials import EARLY_SECONDS, Credential, bearer, expiry
 from nodeops.kube.exec_plugin import LOG_IN
 from nodeops.kube.kubeconfig import ExecEntry, Kubeconfig, Origin, UserEntry, save_auth_provider
 from nodeops.kube.proxies import proxy_for
@@ -80,9 +80,7 @@ class Oidc:
 
         renewed = {"id-token": token, "refresh-token": answer.get("refresh_token") or config["refresh-token"]}
         config.update(renewed)
-        with suppress(OSError):  # If the file is read-only, the tokens last as long as this process.
-            if self._user.file.is_file():
-                save_auth_provider(self._user, renewed)
+        save_auth_provider(self._user, renewed)
         return token
 
     def _call(
@@ -114,11 +112,11 @@ class Gcp:
         self._user = user
 
     def __call__(self) -> Credential:
-        token, expiry = self._config.pop("access-token", ""), self._config.get("expiry")
+        token, until = self._config.pop("access-token", ""), self._config.get("expiry")
         try:
-            if not token or _seconds(expiry) < time.time() + EARLY_SECONDS:
-                token, expiry = self._from_gcloud() if self._config.get("cmd-path") else self._from_defaults()
-            return Credential(bearer(token, self._user), expires=_seconds(expiry))
+            if not token or expiry(until) < time.time() + EARLY_SECONDS:
+                token, until = self._from_gcloud() if self._config.get("cmd-path") else self._from_defaults()
+            return Credential(bearer(token, self._user), expires=expiry(until))
         except (ValueError, KeyError, TypeError):
             raise ReadFailed(f"{self._user} got no usable token from Google", _USE_GKE_PLUGIN) from None
 
@@ -150,10 +148,6 @@ PROVIDERS: dict[str, type[Oidc | Gcp]] = {"oidc": Oidc, "gcp": Gcp}
 
 def as_text(values: dict[str, Any]) -> dict[str, str]:
     return {name: str(value) for name, value in values.items() if value is not None}
-
-
-def _seconds(timestamp: str | None) -> float:
-    return datetime.fromisoformat(timestamp).timestamp() if timestamp else math.inf
 
 
 def _expiry_of(token: str) -> float:

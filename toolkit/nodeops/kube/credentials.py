@@ -10,8 +10,9 @@ import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from nodeops.errors import InputError, NodeopsError, ReadFailed
 from nodeops.freshness import note_wait, uptime
@@ -45,6 +46,14 @@ def bearer(token: str, owner: object) -> str:
         advice = "Look for a curly quote or another character that was pasted with it."
         raise InputError(f"{owner} has a token with a character that no token contains", advice)
     return token and f"Bearer {token}"
+
+
+def expiry(timestamp: str | None) -> float:
+    """The seconds since 1970. Go prints an unset time as the year 1, and that or no time means never."""
+    with suppress(ValueError):
+        if (seconds := datetime.fromisoformat(timestamp or "").timestamp()) > 0:
+            return seconds
+    return math.inf
 
 
 def key_pair(certificate: bytes, key: bytes, owner: object) -> bytes:

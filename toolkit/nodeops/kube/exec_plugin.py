@@ -4,7 +4,6 @@ What such a program prints on standard output is secret, and is never shown. Its
 terminal if there is one, because it may ask the operator to log in. Otherwise an error quotes its end.
 """
 
-import math
 import os
 import re
 import shutil
@@ -12,7 +11,6 @@ import subprocess
 import sys
 from base64 import b64encode
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +19,7 @@ import msgspec
 from nodeops.errors import InputError, ReadFailed
 from nodeops.freshness import uptime
 from nodeops.kube.connection import Endpoint
-from nodeops.kube.credentials import Credential, bearer, key_pair
+from nodeops.kube.credentials import Credential, bearer, expiry, key_pair
 from nodeops.kube.decoding import decode_json
 from nodeops.kube.kubeconfig import ClusterEntry, ExecEntry
 from nodeops.text import REDACTED, decode, one_line, scrub, span
@@ -37,7 +35,7 @@ class _Status(msgspec.Struct, rename="camel"):
     token: str = ""
     client_certificate_data: str = ""
     client_key_data: str = ""
-    expiration_timestamp: datetime | None = None
+    expiration_timestamp: str = ""
 
 
 class _ExecCredential(msgspec.Struct, rename="camel"):
@@ -85,7 +83,7 @@ def fetch(plugin: ExecEntry, folder: Path, cluster: dict[str, Any]) -> Credentia
     return Credential(
         bearer(status.token, owner),
         certificate and key_pair(certificate, key, owner),
-        status.expiration_timestamp.timestamp() if status.expiration_timestamp else math.inf,
+        expiry(status.expiration_timestamp),
     )
 
 

@@ -7,6 +7,7 @@ their other clusters. A parser's error can quote the file, tokens included, so o
 import base64
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -163,12 +164,16 @@ class Kubeconfig:
 
 
 def save_auth_provider(user: Origin, changes: dict[str, str]) -> None:
-    """Store renewed tokens in the user's own file. Like kubectl, this drops the file's comments."""
-    document = _parse(user.file)
-    entry = next(item for item in document["users"] if item and str(item.get("name")) == user.name)
-    entry["user"]["auth-provider"]["config"].update(changes)
-    # Writing in place keeps the file's owner, its mode and any link to it.
-    user.file.write_bytes(yaml.safe_dump(document, sort_keys=False, encoding="utf-8"))
+    """Store renewed tokens in the user's own file. Like kubectl, this drops the file's comments.
+
+    If the file is read-only or no longer has this user, the tokens last only as long as this process.
+    """
+    with suppress(OSError, yaml.YAMLError, LookupError, TypeError, AttributeError):
+        document = _parse(user.file)
+        entries = {str(item.get("name")): item for item in reversed(document["users"]) if item}
+        entries[user.name]["user"]["auth-provider"]["config"].update(changes)
+        # Writing in place keeps the file's owner, its mode and any link to it.
+        user.file.write_bytes(yaml.safe_dump(document, sort_keys=False, encoding="utf-8"))
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
