@@ -5,11 +5,12 @@ import math
 import pytest
 
 import nodeops
-from nodeops.errors import Failed, InputError, ReadFailed, Refused
+from nodeops.errors import Busy, Failed, InputError, ReadFailed, Refused
+from nodeops.kube.objects import Meta, Pod
 from nodeops.model import GroupSpec
 from nodeops.providers.base import Stale
 from nodeops.sandbox.engine import wait_for
-from support.machine_api import Rig, before_write, upstream
+from support.machine_api import Rig, before_write, send, upstream
 
 MIN, MAX = (f"cluster.x-k8s.io/cluster-api-autoscaler-node-group-{end}-size" for end in ("min", "max"))
 ENTRIES = "/spec/topology/workers/machineDeployments"
@@ -65,7 +66,7 @@ def test_every_kind_of_group_is_read_and_changed(each_schema):
     rig.apply(rig.plan.remove_nodes(sorted(victims)))
     assert rig.names("workers") | rig.names("system") == staying
 
-    with pytest.raises(Refused, match="MachinePool without Machines"):
+    with pytest.raises(Refused, match="MachinePool, whose cloud may ignore"):
         rig.plan.scale("batch", 4)
     rig.apply(rig.plan.turndown("batch"))
     assert (rig.cloud.size("batch"), rig.cloud.bounds("batch")) == (0, None)
@@ -118,7 +119,7 @@ def test_an_entry_that_was_added_but_has_no_group_yet_is_not_added_again(start):
     model = rig.group("workers")
     spec = GroupSpec(name="extra", size=1, like=model.id)
     for _ in range(2):
-        rig.provider.create(spec, model).send()
+        send(rig.provider.create(spec, model))
     listed = rig.api.get(cluster_path(rig))["spec"]["topology"]["workers"]["machineDeployments"]
     assert [entry["name"] for entry in listed] == ["workers", "extra"]
 
@@ -141,12 +142,12 @@ def test_an_entry_that_moves_in_the_list_is_still_the_one_changed(start):
     write = rig.provider.resize(rig.group("gpu"), 1, {})
     swap = [{"op": "move", "from": f"{ENTRIES}/1", "path": f"{ENTRIES}/0"}]
     with before_write(0, lambda: rig.api.patch(cluster_path(rig), swap)):
-        write.send()
+        send(write)
     assert {name: entry["replicas"] for name, entry in entries(rig).items()} == {"gpu": 1, "system": 1}
     write = rig.provider.resize(rig.group("gpu"), 2, {})
     other = [{"op": "replace", "path": f"{ENTRIES}/0/replicas", "value": 3}]
     with pytest.raises(Stale), before_write(0, lambda: rig.api.patch(cluster_path(rig), other)):
-        write.send()
+        send(write)
 
 
 @pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])
@@ -176,15 +177,16 @@ def test_during_a_rollout_a_group_is_one_group_and_shrinks_only_to_zero(start):
     group, instances = rig.group("workers"), rig.instances("workers")
     with pytest.raises(Refused, match="rollout"):
         rig.provider.remove(group, instances[:1])
-    rig.provider.remove(group, instances).send()
+    send(rig.provider.remove(group, instances))
     rig.until("workers", 0)
 
 
-def test_a_pool_with_machines_gives_up_the_chosen_one(start):
-    rig = start(pools=["workers"], pool_machines=True)
-    before = rig.names("workers")
-    rig.apply(rig.plan.remove_nodes(max(before)))
-    assert rig.names("workers") == before - {max(before)}
+def test_a_pool_shrinks_only_to_zero_even_if_it_has_machines(start):
+    rig = start(real=False, pools=["workers"], pool_machines=True)
+    with pytest.raises(Refused, match="MachinePool, whose cloud may ignore"):
+        rig.plan.remove_nodes(max(rig.names("workers")))
+    rig.apply(rig.plan.turndown("workers"))
+    assert not rig.names("workers")
 
 
 def test_what_would_be_accepted_and_ignored_is_refused(start):
@@ -235,6 +237,8 @@ def test_a_separate_management_cluster(sandbox):
     with pytest.raises((InputError, ReadFailed), match="Did you mean 'management'"):
         nodeops.connect(management_context="managment").group_of(node)
     rig = Rig(box, management_context="management")
+    manager = Pod(metadata=Meta(labels={"cluster.x-k8s.io/provider": "cluster-api"}))
+    assert not rig.provider.is_controller(manager)  # Here it would manage other clusters, and not this one.
     rig.apply(rig.plan.remove_nodes(node))
     assert (box.cloud.size("workers"), node in rig.names("workers")) == (7, False)
 
@@ -270,3 +274,120 @@ def test_the_older_version_is_looked_for_only_once(start):
     rig.cloud.calls.clear()
     assert rig.view("workers").ready == 8
     assert rig.cloud.calls.total() == 4
+
+
+NEW_TEMPLATE = {"template": {"spec": {"version": "v1.35.0"}}}
+
+
+def start_on_delete_rollout(rig, version="v1beta2"):
+    strategy = {"strategy": {"type": "OnDelete"}}
+    rig.edit(
+        "workers", {"spec": NEW_TEMPLATE | ({"rollout": strategy} if version == "v1beta2" else strategy)}
+    )
+    wait_for(lambda: len(rig.cloud.holders(rig.object("workers"))) == 2)
+
+
+@pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])
+def test_with_on_delete_an_old_machine_can_be_replaced_and_a_new_one_is_refused(start, version):
+    rig = start(real=False, version=version, nodes=3)
+    start_on_delete_rollout(rig, version)
+    first, second = sorted(rig.names("workers"))
+    rig.apply(rig.plan.replace_nodes(first))
+    [new] = rig.names("workers") - {second}
+    assert (rig.cloud.size("workers"), new != first) == (2, True)
+    with pytest.raises(Refused, match="kubectl delete machine"):
+        rig.plan.replace_nodes(new)
+    rig.apply(rig.plan.replace_nodes(second))
+    assert (rig.cloud.size("workers"), rig.names("workers") & {first, second, new}) == (2, {new})
+
+
+def test_unfilled_room_is_not_withdrawn_during_a_rollout(start):
+    """Cluster API would take it from the old MachineSet, whose Machines exist."""
+    rig = start(real=False)
+    start_on_delete_rollout(rig)
+    rig.cloud.failing_preflight = "the control plane is upgrading"
+    rig.cloud.resize("workers", 10)
+    with pytest.raises(Refused, match="lower target might delete Machines"):
+        rig.provider.resize(rig.group("workers"), 8, {})
+
+
+def test_a_template_that_the_controller_has_not_seen_holds_a_removal_back(start):
+    rig = start(real=False)
+    rig.cloud.halted = True
+    rig.edit("workers", {"spec": NEW_TEMPLATE})
+    with pytest.raises(Busy, match="not yet carried out"):
+        rig.provider.remove(rig.group("workers"), rig.instances("workers")[:1]).send()
+    assert not rig.cloud.writes
+
+
+def test_a_topology_entry_that_waits_for_an_upgrade_gives_up_no_chosen_machine(start):
+    rig = start(real=False, topology=["batch"], nodes=8)
+    steps = [{"op": "remove", "path": f"{ENTRIES}/0/metadata"}]
+    rig.api.patch(cluster_path(rig), [*steps, {"op": "add", "path": f"{ENTRIES}/0/replicas", "value": 3}])
+    rig.cloud.halted = True
+    rig.edit("batch", {"spec": {"template": {"spec": {"version": "v1.33.0"}}}})
+    with pytest.raises(Refused, match="waiting for its Cluster's upgrade"):
+        rig.provider.remove(rig.group("batch"), rig.instances("batch")[:1])
+
+
+@pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])
+def test_an_unhealthy_machine_might_go_instead_only_on_older_releases(start, version):
+    rig = start(real=False, version=version)
+    [stray] = [one for one in rig.instances("batch") if not one.node]
+    victim = next(one for one in rig.instances("batch") if one.node)
+    if version == "v1beta1":
+        with pytest.raises(Refused, match=f"unhealthy Machines that might go instead: {stray.id}"):
+            rig.provider.remove(rig.group("batch"), [victim])
+    else:
+        send(rig.provider.remove(rig.group("batch"), [victim]))
+        wait_for(lambda: victim.id not in rig.names("batch"))
+        assert stray.id in rig.names("batch")
+
+
+def test_bounds_that_make_a_topology_grow_say_so(start):
+    rig = start(real=False, topology=["system"])
+    assert rig.provider.set_bounds(rig.group("workers"), 9, 10).grows_to is None
+    assert rig.provider.set_bounds(rig.group("system"), 1, 4).grows_to is None
+    write = rig.provider.set_bounds(rig.group("system"), 3, 4)
+    send(write)
+    assert write.grows_to == rig.cloud.size("system") == 3
+
+
+def test_labelling_lasts_until_the_machines_have_the_labels(start):
+    rig = start(real=False)
+    write = rig.provider.label(rig.group("workers"), {"workload": "other"})
+    rig.cloud.halted = True
+    rig.box.world.engine.later(0.2, setattr, rig.cloud, "halted", False)
+    send(write)
+    machines = [rig.api.get(rig.machine_path(name)) for name in rig.names("workers")]
+    assert {machine["metadata"]["labels"]["workload"] for machine in machines} == {"other"}
+
+
+def test_labels_that_would_never_reach_the_nodes_of_a_pool_are_refused(start):
+    rig = start(real=False, pools=["batch", "gpu"])
+    with pytest.raises(Refused, match="never reach its new Nodes"):
+        rig.plan.label("batch", {"team": "a"})
+    assert "only if this MachinePool's provider creates Machines" in str(rig.plan.label("gpu", {"team": "a"}))
+
+
+@pytest.mark.parametrize(("version", "sets"), [("v1beta1", []), ("v1beta2", []), ("v1beta2", ["gpu"])])
+def test_a_blocked_grow_gives_the_controllers_reason(start, version, sets):
+    rig = start(real=False, version=version, sets=sets)
+    rig.cloud.failing_preflight = 'KubeadmControlPlane main is upgrading ("ControlPlaneIsStable" failed)'
+    with pytest.raises(Failed, match="from 0 to 1 replicas is blocked because: KubeadmControlPlane main"):
+        rig.plan.scale("gpu", 1, timeout=1).apply("sandbox")
+    assert [view.group.name for view in rig.cluster.resolver.refresh().groups if view.group.problem] == [
+        "gpu"
+    ]
+    rig.cloud.failing_preflight = None
+    rig.until("gpu", 1)
+    assert rig.group("gpu").problem is None
+
+
+def test_a_copy_of_a_topology_entry_keeps_its_annotations(start):
+    rig = start(real=False, topology=["workers"])
+    note = {"op": "add", "path": f"{ENTRIES}/0/metadata/annotations/ticket", "value": "OPS-1"}
+    rig.api.patch(cluster_path(rig), [note])
+    model = rig.group("workers")
+    send(rig.provider.create(GroupSpec(name="extra", size=1, min=1, max=20, like=model.id), model))
+    assert entries(rig)["extra"] == entries(rig)["workers"] | {"name": "extra"}

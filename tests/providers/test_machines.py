@@ -1,20 +1,25 @@
 """What Cluster API and OpenShift share: above all, that the chosen Machine goes, and no other."""
 
 import math
+from datetime import UTC, datetime, timedelta
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodeops.errors import Failed, OutcomeUnknown, Refused
+from nodeops.errors import ApiError, Busy, Failed, OutcomeUnknown, Refused
+from nodeops.kube.objects import Meta, Pod
 from nodeops.kube.quantities import amounts
 from nodeops.model import GroupSpec
 from nodeops.providers.base import Stale
 from nodeops.providers.machines import annotations
 from nodeops.providers.machines.groups import serves
+from nodeops.providers.machines.objects import Machine, Scalable, ScalableSpec
+from nodeops.providers.openshift.reading import SETS, MachineSet
 from nodeops.providers.registry import MODULES
 from nodeops.sandbox.engine import wait_for
-from support.machine_api import Killed, Rig, before_write, die
+from support.machine_api import Killed, Rig, before_write, die, send
 
 BOTH = pytest.mark.parametrize("provider", ["clusterapi", "openshift"])
 OWNERS = pytest.mark.parametrize(
@@ -35,6 +40,12 @@ def start(sandbox, provider, real=True, **options):
     return rig
 
 
+def marked_by_us(rig):
+    victim = next(one for one in rig.instances("workers") if one.state == "running")
+    rig.annotate(victim.id, {rig.cloud.delete_annotation: "nodeops"})
+    return victim
+
+
 @OWNERS
 def test_a_removal_that_died_at_any_point_is_finished_without_costing_another_machine(
     sandbox, provider, options
@@ -45,10 +56,10 @@ def test_a_removal_that_died_at_any_point_is_finished_without_costing_another_ma
         victims = rig.instances("workers")[:2]
         write = rig.provider.remove(group, victims)
         with pytest.raises(Killed), before_write(fatal_write, die):
-            write.send()
+            send(write)
         again = rig.provider.reread(group)
         assert [one.state for one in again.instances] == ["running"] * len(before)
-        rig.provider.remove(again.groups[0], victims).send()
+        send(rig.provider.remove(again.groups[0], victims))
         rig.until("workers", len(before) - 2)
         assert rig.names("workers") == before - {victim.id for victim in victims}
 
@@ -62,13 +73,13 @@ def test_a_machine_counts_as_deleting_as_soon_as_replicas_are_lowered(
     rig.cloud.halted = True
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr(rig.provider, "_see_go", lambda *_: die())
-        rig.provider.remove(group, [victim]).send()
+        send(rig.provider.remove(group, [victim]))
     again = rig.provider.reread(group)
     assert again.groups[0].target == 7
     assert [one.id for one in again.instances if one.state == "deleting"] == [victim.id]
     repeat = rig.provider.remove(again.groups[0], [victim])
     rig.cloud.halted = False
-    repeat.send()
+    send(repeat)
     rig.until("workers", 7)
     assert rig.names("workers") == before - {victim.id}
 
@@ -77,8 +88,11 @@ def test_a_machine_counts_as_deleting_as_soon_as_replicas_are_lowered(
 def test_a_write_is_conditional_on_the_size_and_on_nothing_else(sandbox, provider):
     rig = start(sandbox, provider)
     write = rig.provider.resize(rig.group("workers"), 9, {})
-    with before_write(0, lambda: rig.edit("workers", {"metadata": {"labels": {"touched": "yes"}}})):
+    touch = {"metadata": {"labels": {"touched": "yes"}}}
+    with pytest.raises(Busy) as conflict, before_write(0, lambda: rig.edit("workers", touch)):
         write.send()
+    assert (conflict.value.wait, rig.cloud.size("workers")) == (0, 8)
+    send(write)
     rig.until("workers", 9)
 
     write = rig.provider.remove(rig.group("workers"), rig.instances("workers")[:1])
@@ -86,7 +100,7 @@ def test_a_write_is_conditional_on_the_size_and_on_nothing_else(sandbox, provide
         pytest.raises(Stale, match="went from 9 to 10"),
         before_write(1, lambda: rig.cloud.resize("workers", 10)),
     ):
-        write.send()
+        send(write)
     assert (rig.cloud.size("workers"), rig.marked()) == (10, set())
 
     with pytest.raises(Stale, match="chosen and drained"):
@@ -102,7 +116,7 @@ def test_other_marks_refuse_a_removal_and_our_own_leftovers_are_cleared(sandbox,
     with pytest.raises(Refused, match=f"might go instead: {other.id}"):
         rig.provider.remove(group, [victim])
     rig.annotate(other.id, {rig.cloud.delete_annotation: "nodeops"})
-    rig.provider.remove(group, [victim]).send()
+    send(rig.provider.remove(group, [victim]))
     rig.until("workers", 7)
     assert (rig.names("workers"), rig.marked()) == (before - {victim.id}, set())
 
@@ -127,12 +141,12 @@ def test_the_mark_is_taken_off_only_when_the_size_write_certainly_failed(sandbox
     group, victim = rig.group("workers"), rig.instances("workers")[0]
     rig.cloud.fail("/scale", status=422)
     with pytest.raises(Failed, match="Nothing was removed") as refusal:
-        rig.provider.remove(group, [victim]).send()
+        send(rig.provider.remove(group, [victim]))
     assert not isinstance(refusal.value, OutcomeUnknown)
     assert not rig.marked()
     rig.cloud.fail("/scale", status=504)
     with pytest.raises(OutcomeUnknown):
-        rig.provider.remove(group, [victim]).send()
+        send(rig.provider.remove(group, [victim]))
     assert rig.marked() == {victim.id}
 
 
@@ -142,7 +156,7 @@ def test_a_size_that_is_put_back_is_reported(sandbox, provider, monkeypatch):
     write, scale = rig.provider.resize(rig.group("gpu"), 2, {}), rig.cluster.kube.scale
     monkeypatch.setattr(rig.cluster.kube, "scale", lambda *args: (scale(*args), rig.cloud.resize("gpu", 0)))
     with pytest.raises(Failed, match="already set it to 0"):
-        write.send()
+        send(write)
 
 
 @BOTH
@@ -151,7 +165,7 @@ def test_a_controller_that_takes_another_machine_is_found_out(sandbox, provider)
     victim = rig.instances("workers")[0]
     rig.cloud.rank = lambda machine: machine["metadata"]["name"] == victim.id
     with pytest.raises(Failed, match=f"took others than {victim.id}"):
-        rig.provider.remove(rig.group("workers"), [victim]).send()
+        send(rig.provider.remove(rig.group("workers"), [victim]))
     assert not rig.marked()
 
 
@@ -162,7 +176,7 @@ def test_missing_machines_refuse_a_removal(sandbox, provider):
     rig.cloud.resize("workers", 10)
     with pytest.raises(Refused, match="8 Machines for a target of 10"):
         rig.provider.remove(rig.group("workers"), rig.instances("workers")[:1])
-    rig.provider.resize(rig.group("workers"), 8, {}).send()
+    send(rig.provider.resize(rig.group("workers"), 8, {}))
     assert rig.cloud.size("workers") == 8
 
 
@@ -178,6 +192,7 @@ def test_each_change_works_with_only_its_declared_rights(sandbox, provider):
     changes = {
         "resize": lambda rig: rig.provider.resize(rig.group("gpu"), 1, {}),
         "remove": lambda rig: rig.provider.remove(rig.group("workers"), rig.instances("workers")[:1]),
+        "unmark": lambda rig: marked_by_us(admin) and rig.provider.unmark(rig.group("workers")),
         "pause": lambda rig: rig.provider.pause(rig.group("workers")),
         "resume": lambda rig: rig.provider.resume(rig.group("workers"), saved),
         "set_bounds": lambda rig: rig.provider.set_bounds(rig.group("system"), 1, 2),
@@ -188,7 +203,7 @@ def test_each_change_works_with_only_its_declared_rights(sandbox, provider):
     for name, change in changes.items():
         write = change(admin.limited(name.replace("_", "-"), (*rights["read"], *rights[name])))
         assert not write.blockers, name
-        write.send()
+        send(write)
 
 
 @BOTH
@@ -282,3 +297,155 @@ def test_failed_discovery_does_not_pass_for_a_cluster_without_groups(sandbox, pr
     assert serves(rig.cluster.kube, rig.cloud.api_groups[0]) and rig.cluster.calls()["status"][-1] == 400
     rig.box.plane.traffic.faults.clear()
     assert not serves(rig.cluster.kube, "absent.example.com")
+
+
+@BOTH
+def test_a_throttled_removal_keeps_its_marks_and_carries_on(sandbox, provider):
+    rig = start(sandbox, provider, real=False)
+    before, victim = rig.names("workers"), rig.instances("workers")[0]
+    write = rig.provider.remove(rig.group("workers"), [victim])
+    rig.cloud.fail("/scale", status=429)
+    with pytest.raises(Busy):
+        write.send()
+    assert (rig.marked(), rig.cloud.size("workers")) == ({victim.id}, 8)
+    send(write)
+    rig.until("workers", 7)
+    assert rig.names("workers") == before - {victim.id}
+
+
+@BOTH
+def test_a_removal_is_busy_and_does_not_wait_while_an_earlier_one_is_pending(sandbox, provider):
+    rig = start(sandbox, provider, real=False)
+    first, second, *_ = rig.instances("workers")
+    rig.cloud.halted = True
+    rig.cloud.remove("workers", first.id)
+    with pytest.raises(Busy, match="not yet carried out") as busy:
+        rig.provider.remove(rig.group("workers"), [second]).send()
+    assert (busy.value.patience, rig.marked()) == (120, {first.id})
+
+
+@BOTH
+@pytest.mark.parametrize("count", [1, 8], ids=["one", "all"])
+def test_a_machine_that_appears_during_a_removal_stops_it(sandbox, provider, count):
+    rig = start(sandbox, provider, real=False)
+    victims = rig.instances("workers")[:count]
+    model = rig.api.get(rig.machine_path(victims[0].id))
+    kept = {key: model["metadata"][key] for key in ("labels", "ownerReferences")}
+    late = model | {"metadata": kept | {"name": "late"}, "spec": model["spec"] | {"providerID": "late"}}
+    write = rig.provider.remove(rig.group("workers"), victims)
+    rig.cloud.halted = True
+    with (
+        pytest.raises(Refused),
+        before_write(0, lambda: rig.api.post(rig.cloud.collection("machines"), late)),
+    ):
+        write.send()
+    assert (rig.cloud.size("workers"), rig.marked()) == (8, set())
+
+
+@BOTH
+def test_unmarking_leaves_doomed_machines_and_the_marks_of_others(sandbox, provider):
+    rig = start(sandbox, provider, real=False)
+    doomed, spared, foreign, *_ = rig.instances("workers")
+    rig.annotate(foreign.id, {rig.cloud.delete_annotation: "yes"})
+    assert rig.provider.unmark(rig.group("workers")) is None
+    rig.cloud.halted = True
+    for one in (doomed, spared):
+        rig.annotate(one.id, {rig.cloud.delete_annotation: "nodeops"})
+    write = rig.provider.unmark(rig.group("workers"))
+    with before_write(0, lambda: rig.cloud.resize("workers", 7)):  # The lowering lands before the fence.
+        send(write)
+    assert rig.marked() == {doomed.id, foreign.id}
+    assert rig.provider.unmark(rig.group("workers")) is None
+
+
+@OWNERS
+def test_a_lowering_that_is_still_on_its_way_cannot_land_after_unmarking(sandbox, provider, options):
+    admin = start(sandbox, provider, **options)
+    rights = MODULES[provider].RIGHTS
+    for rig in (admin, admin.limited("remover", (*rights["read"], *rights["remove"]))):
+        for _ in range(2):
+            marked_by_us(admin)
+            group = rig.group("workers")
+            as_read = rig.provider._read(group)
+            send(rig.provider.unmark(group))
+            with pytest.raises(ApiError) as late:
+                rig.provider._set_replicas(as_read, 7)
+            assert (late.value.status, admin.marked(), admin.cloud.size("workers")) == (409, set(), 8)
+    owner = (
+        admin.api.get(f"{admin.cloud.collection('clusters')}/sandbox") if options else admin.object("workers")
+    )
+    assert "nodeops/fence" not in owner["metadata"].get("annotations", {})
+
+
+@pytest.mark.parametrize(
+    ("provider", "options"),
+    [
+        ("clusterapi", {}),
+        ("clusterapi", {"sets": ["gpu"]}),
+        ("clusterapi", {"pools": ["gpu"]}),
+        ("openshift", {}),
+    ],
+)
+def test_rereading_a_growing_group_reads_nothing_of_other_groups(sandbox, provider, options, monkeypatch):
+    rig = start(sandbox, provider, real=False, **options)
+    rig.cloud.halted = True
+    rig.cloud.resize("gpu", 3)
+    group, reader, call, replies = rig.group("gpu"), rig.provider, rig.cluster.kube.call, []
+    monkeypatch.setattr(
+        rig.cluster.kube, "call", lambda *a, **k: replies.append(call(*a, **k)) or replies[-1]
+    )
+    assert reader.reread(group).groups[0].target == 3
+    assert 2 <= len(replies) <= 4
+    assert not [reply for reply in replies if b"workers" in reply]
+
+
+@BOTH
+def test_a_change_to_one_group_makes_the_stand_in_look_at_no_other(sandbox, provider):
+    rig = start(sandbox, provider, real=False)
+    rig.cloud.resize("workers", 9)  # By the time that this is done, the controllers have come to rest.
+    rig.until("workers", 9)
+    looked_at = set()
+    rig.cloud.node_labels = lambda machine: looked_at.add(machine["metadata"]["name"]) or {}
+    rig.cloud.resize("gpu", 1)
+    rig.until("gpu", 1)
+    assert looked_at >= rig.names("gpu")
+    assert not looked_at & (rig.names("system") | rig.names("batch"))
+
+
+@pytest.mark.parametrize(
+    ("provider", "namespace", "labels", "needed"),
+    [
+        ("clusterapi", "capi-system", {"cluster.x-k8s.io/provider": "cluster-api"}, True),
+        ("clusterapi", "capa-system", {"cluster.x-k8s.io/provider": "infrastructure-aws"}, True),
+        ("clusterapi", "any", {"cluster.x-k8s.io/provider": "bootstrap-kubeadm"}, True),
+        ("clusterapi", "any", {"cluster.x-k8s.io/provider": "addon-helm"}, False),
+        ("openshift", "openshift-machine-api", {"api": "clusterapi", "k8s-app": "controller"}, True),
+        ("openshift", "openshift-cluster-machine-approver", {"app": "machine-approver"}, True),
+        ("openshift", "openshift-machine-api", {"k8s-app": "cluster-autoscaler"}, False),
+        ("openshift", "clusters-guest", {"app": "machine-approver"}, False),
+    ],
+)
+def test_the_pods_that_make_nodes_are_known(sandbox, provider, namespace, labels, needed):
+    pod = Pod(metadata=Meta(namespace=namespace, labels=labels))
+    assert start(sandbox, provider, real=False, nodes=1).provider.is_controller(pod) is needed
+
+
+@BOTH
+def test_a_copy_names_what_it_leaves_out(sandbox, provider):
+    rig = start(sandbox, provider, real=False)
+    rig.edit("workers", {"metadata": {"labels": {"team": "a"}, "annotations": {"example.com/ticket": "1"}}})
+    model = rig.group("workers")
+    write = rig.provider.create(GroupSpec(name="extra", size=1, min=1, max=2, like=model.id), model)
+    assert "These labels and annotations of workers are not copied: team, example.com/ticket." in write.notes
+
+
+@pytest.mark.parametrize(
+    ("policy", "days", "ties"), [("Oldest", 380, True), ("Oldest", 300, False), ("", 380, False)]
+)
+def test_a_year_old_machine_ties_with_a_marked_one_where_the_oldest_go_first(policy, days, ties):
+    assert (100 * (1 - math.exp(-days / 10)) == 100) is (days == 380)  # This is the controller's formula.
+    machine = msgspec.convert(
+        {"metadata": {"creationTimestamp": datetime.now(UTC) - timedelta(days)}}, Machine
+    )
+    group = MachineSet(SETS, Scalable(spec=ScalableSpec(delete_policy=policy)), [machine])
+    assert bool(group.ties_with_marked(machine)) is ties

@@ -78,3 +78,44 @@ def test_replicas_beside_bounds_in_an_entry_are_not_acted_on(sandbox):
     edit_entry(box, ("add", "/replicas", 2))
     wait_for(lambda: box.cloud.topology.denials)
     assert box.cloud.size("workers") == 8
+
+
+def revisions(box):
+    """The replicas of each MachineSet of `workers`, by its revision."""
+    selector = "cluster.x-k8s.io/deployment-name=workers"
+    sets = box.api.list(box.cloud.collection("machinesets"), labelSelector=selector)
+    key = "machinedeployment.clusters.x-k8s.io/revision"
+    return {one["metadata"]["annotations"][key]: one["spec"]["replicas"] for one in sets}
+
+
+def test_a_stuck_rollout_keeps_its_surge_and_grows_in_the_newest_revision(sandbox):
+    box = sandbox("clusterapi", nodes=2, bare=True)
+    assert revisions(box) == {"1": 2}
+    box.machines.never_register = True
+    box.api.patch(box.cloud.path("workers"), {"spec": {"template": {"spec": {"version": "v1.35.0"}}}})
+    wait_for(lambda: revisions(box) == {"1": 2, "2": 1})
+    box.cloud.resize("workers", 3)
+    wait_for(lambda: revisions(box) == {"1": 2, "2": 2})
+    box.api.patch(box.cloud.path("workers"), {"spec": {"template": {"spec": {"version": None}}}})
+    wait_for(lambda: revisions(box).keys() == {"2", "3"})  # The first set is now the newest again.
+
+
+def test_with_on_delete_growth_goes_to_the_new_set_and_the_old_one_shrinks(sandbox):
+    box = sandbox("clusterapi", nodes=2, bare=True)
+    old = names(box, "workers")
+    change = {"rollout": {"strategy": {"type": "OnDelete"}}, "template": {"spec": {"version": "v1.35.0"}}}
+    box.api.patch(box.cloud.path("workers"), {"spec": change})
+    wait_for(lambda: revisions(box) == {"1": 2, "2": 0})
+    box.api.delete(f"{box.cloud.collection('machines')}/{min(old)}")
+    wait_for(lambda: revisions(box) == {"1": 1, "2": 1})
+    box.cloud.resize("workers", 3)
+    wait_for(lambda: revisions(box) == {"1": 1, "2": 2})
+    box.cloud.resize("workers", 2)
+    wait_for(lambda: revisions(box) == {"1": 0, "2": 2})
+
+
+def test_a_machines_labels_overwrite_what_was_patched_on_its_node(sandbox):
+    box = sandbox("clusterapi", nodes=1, bare=True)
+    path = f"/api/v1/nodes/{min(names(box, 'workers'))}"
+    box.api.patch(path, {"metadata": {"labels": {"workload": "other"}}})
+    wait_for(lambda: box.api.get(path)["metadata"]["labels"]["workload"] == "general")

@@ -1,12 +1,15 @@
 """Cluster API and OpenShift sandboxes, on our definitions or the upstream ones, and ways to act on them."""
 
 import functools
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import yaml
 
 import nodeops
+from nodeops.errors import Busy
+from nodeops.freshness import fresh_checks
 from nodeops.sandbox.engine import wait_for
 from nodeops.transport import guarded_by
 from support.sandbox_plane import kubeconfig_for
@@ -43,6 +46,17 @@ def before_write(number, act):
 
 def die():
     raise Killed
+
+
+def send(write):
+    """Send it as the engine does: never after a wait, and again while it is not carried out."""
+
+    def sent():
+        with suppress(Busy), fresh_checks():
+            write.send()
+            return True
+
+    wait_for(sent, "the write to be carried out", timeout=60)
 
 
 class Rig:

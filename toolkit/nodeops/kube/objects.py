@@ -18,6 +18,7 @@ KEPT_ANNOTATIONS = (
     "capacity.cluster-autoscaler.kubernetes.io/",
     "delay-deletion.cluster-autoscaler.kubernetes.io/",
     "cluster.x-k8s.io/",
+    "machinedeployment.clusters.x-k8s.io/revision",
     "machine.openshift.io/",
     "autoscaling.openshift.io/",
     "kubernetes.io/config.mirror",

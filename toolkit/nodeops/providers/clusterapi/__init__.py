@@ -27,10 +27,12 @@ def _rights() -> dict[str, tuple[Right, ...]]:
     topology = api.clusters.rights("patch")
     scale = (*on_groups("patch", "scale"), *topology)
     edit = (*on_groups("patch"), *topology)
+    remove = (*scale, *api.machines.rights("patch"))
     return {
         "read": (*on_groups("get list"), *api.machines.rights("list"), *api.clusters.rights("get list")),
         "resize": scale,
-        "remove": (*scale, *api.machines.rights("patch")),
+        "remove": remove,
+        "unmark": remove,
         "create": (*on_groups("create"), *topology),
         "delete": (*on_groups("delete"), *topology),
         "label": edit,

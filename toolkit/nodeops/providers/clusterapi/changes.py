@@ -3,35 +3,47 @@
 import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from nodeops.autoscaler.flags import parse_flags
 from nodeops.autoscaler.reading import DEPLOYMENTS
 from nodeops.errors import Refused
-from nodeops.kube.objects import TYPE_LABEL, Json
-from nodeops.kube.resources import Right
+from nodeops.kube.objects import TYPE_LABEL, Json, Object, Pod
+from nodeops.kube.resources import Resource, Right
 from nodeops.model import GroupSpec, NodeGroup
 from nodeops.providers.base import Write
 from nodeops.providers.clusterapi.objects import (
     API_GROUP,
     CLUSTER_NAME,
-    DEPLOYMENT,
-    DEPLOYMENT_NAME,
     MANAGED_BY,
+    NAME_LABELS,
     POOL,
+    PROVIDER_LABEL,
+    REVISION,
+    TOPOLOGY,
     ClusterGroup,
+    entry_label,
 )
 from nodeops.providers.clusterapi.reading import Reader
 from nodeops.providers.clusterapi.topology import Slot, pruned
 from nodeops.providers.machines import annotations
 from nodeops.providers.machines.changes import REACT_SECONDS, undoers, untyped
 from nodeops.providers.machines.groups import unless
+from nodeops.providers.machines.objects import selecting
 from nodeops.text import some
 
 BOUNDS = ClusterGroup.BOUNDS
 _SYNCED = r"^(node-role\.kubernetes\.io|([^/]+\.)?node(-restriction\.kubernetes|\.cluster\.x-k8s)\.io)(/|$)"
+# The values of PROVIDER_LABEL on the managers without which no Machine becomes a Node.
+_NEEDED_MANAGER = re.compile(r"cluster-api|(infrastructure|bootstrap|ipam)-.+")
+_BOOKKEEPING = (CLUSTER_NAME, TOPOLOGY, REVISION, f"{API_GROUP}/conversion-data", *NAME_LABELS.values())
 
 
 class ClusterApi(Reader):
+    def is_controller(self, pod: Pod) -> bool:
+        manages_itself = self._kube.address == self._site.kube.address
+        return manages_itself and bool(_NEEDED_MANAGER.fullmatch(pod.metadata.labels.get(PROVIDER_LABEL, "")))
+
     def set_bounds(self, group: NodeGroup, low: int, high: int) -> Write:
         return self._bound(group, BOUNDS.written(low, high))
 
@@ -79,7 +91,10 @@ class ClusterApi(Reader):
 
         now = self._read(group)
         notes = [f"The Cluster's topology will no longer fix the size of {group.name}."] * releases(now)
-        return self._edit(send, now, slot_of(now), notes, saved)
+        # Once the topology gives up `replicas`, the defaulting webhook raises them to the minimum.
+        low = (BOUNDS.read(bounds) or (0, 0))[0]
+        grows_to = low if releases(now) and low > (now.target or 0) else None
+        return replace(self._edit(send, now, slot_of(now), notes, saved), grows_to=grows_to)
 
     def label(self, group: NodeGroup, labels: Mapping[str, str | None]) -> Write:
         def write(now: ClusterGroup) -> None:
@@ -89,13 +104,21 @@ class ClusterApi(Reader):
             else:
                 self._patch(now, notes, {"metadata": {"labels": labels}})
 
+        def relabelled(now: ClusterGroup) -> bool:
+            # Until a Machine has the labels, its controller undoes any change to them on the Node.
+            holders = (now.labels, *(machine.metadata.labels for machine in now.undeleted))
+            return all(held.get(key) == value for held in holders for key, value in labels.items())
+
         def send() -> None:
             self._change(group, write)
-            self._until(
-                group, lambda now: all(now.labels.get(k) == v for k, v in labels.items()), "relabel it"
-            )
+            self._until(group, relabelled, "relabel its Machines")
 
         now = self._running(self._read(group))
+        if now.rolling and now.predates_v1beta2:
+            problem = (
+                f"{group.name} is in the middle of a rollout, so its old Machines might keep their labels"
+            )
+            raise Refused(problem, "Try again when the rollout is over.")
         slot = self._slot(now)
         own = slot.entry.marks.labels if slot else now.labels
         if foreign := [
@@ -131,23 +154,37 @@ class ClusterApi(Reader):
         # Labels of the model's that the user did not ask for would draw its pods to the new group.
         labels = {**(now.labels if spec.like else dict.fromkeys(now.labels)), **spec.labels}
         marks = annotations.inherited(meta.annotations) | annotations.relabelled(meta.annotations, labels)
+        if slot and spec.like:  # An entry's own annotations are all the user's.
+            marks = slot.entry.marks.annotations | BOUNDS.cleared | marks
         metadata = pruned({"labels": labels, "annotations": marks | bounds})
 
         def send() -> None:
             if slot:
-                self._create_entry(model, spec, metadata)
+                self._create_entry(model, now, spec, metadata)
             else:
                 self._create_object(now, spec, metadata)
 
         notes = [f"{spec.name} gets the machine and bootstrap settings of {model.name}."]
+        notes += self._not_copied(now, metadata, in_topology=bool(slot)) if spec.like else ()
         rights = slot.rights if slot else now.resource.rights("create", meta.namespace)
         rights += now.resource.rights("patch", meta.namespace, sub="scale") if slot and bounds else ()
         return self._write(send, rights, [*notes, *self._check_labels(now, spec.labels)])
 
+    def _not_copied(self, model: ClusterGroup, metadata: Json, in_topology: bool) -> list[str]:
+        name = model.item.name
+        if in_topology:  # There the labels of the entry are put on the group's object too.
+            return annotations.not_copied(self._whole(model)["metadata"], metadata, _BOOKKEEPING)
+        copy = {"annotations": metadata.get("annotations", {})}
+        notes = annotations.not_copied(self._whole(model)["metadata"], copy, _BOOKKEEPING)
+        if selected := [k for k in model.item.spec.selector.match_labels if not k.startswith(_BOOKKEEPING)]:
+            notes.append(
+                f"The labels by which {name} selects its Machines are not copied: {', '.join(selected)}."
+            )
+        return [*notes, f"A MachineHealthCheck that selects only the Machines of {name} is not copied."]
+
     def _create_object(self, model: ClusterGroup, spec: GroupSpec, metadata: Json) -> None:
-        key = DEPLOYMENT_NAME if model.item.kind == DEPLOYMENT else f"{API_GROUP}/set-name"
         cluster = {CLUSTER_NAME: model.item.spec.cluster_name}
-        selector = cluster | {key: spec.name}
+        selector = cluster | {NAME_LABELS[model.item.kind]: spec.name}
         copied = self._whole(model)["spec"]
         copied.pop("paused", None)
         copied |= {"replicas": spec.size, "selector": {"matchLabels": selector}}
@@ -156,7 +193,7 @@ class ClusterApi(Reader):
         body = {"apiVersion": self._api.version, "kind": model.item.kind, "metadata": meta, "spec": copied}
         self._kube.create(untyped(model.resource), body, model.item.metadata.namespace)
 
-    def _create_entry(self, model: NodeGroup, spec: GroupSpec, metadata: Json) -> None:
+    def _create_entry(self, model: NodeGroup, like: ClusterGroup, spec: GroupSpec, metadata: Json) -> None:
         def append(now: ClusterGroup) -> None:
             if not (slot := self._slot(now)):
                 raise Refused(f"{model.name} has left its Cluster's topology")
@@ -166,7 +203,9 @@ class ClusterApi(Reader):
             slot.copy(spec.name, {"metadata": metadata, "replicas": spec.size if spec.max is None else None})
 
         def made() -> bool:
-            return any(spec.name in g.aliases and g.target is not None for g in self.inventory().groups)
+            labels = {CLUSTER_NAME: like.item.spec.cluster_name, entry_label(like.item.kind): spec.name}
+            found = self._kube.list(like.resource, like.item.metadata.namespace, selecting(labels))
+            return any(one.spec.replicas is not None for one in found)
 
         self._change(model, append)
         self._clock.wait_for(made, f"the topology controller to create {spec.name}", REACT_SECONDS)
@@ -192,7 +231,19 @@ class ClusterApi(Reader):
         """Refuse labels that would never reach a Node. Where we cannot tell, return a note."""
         if reserved := [key for key in labels if now.reserved(key)]:
             raise Refused(f"Cluster API finds Machines by {some(reserved)}", "Choose another label.")
-        held = [key for key, value in labels.items() if value is not None and not re.search(_SYNCED, key)]
+        added = [key for key, value in labels.items() if value is not None]
+        if added and now.lacks_machines:
+            problem = (
+                f"{now.item.name} is a MachinePool without Machines, so labels never reach its new Nodes"
+            )
+            raise Refused(problem, "Set them in the kubelet's `node-labels`, in its bootstrap configuration.")
+        notes = self._check_synced([key for key in added if not re.search(_SYNCED, key)])
+        if added and now.item.kind == POOL and not now.machines:
+            notes.append("New Nodes get these labels only if this MachinePool's provider creates Machines.")
+        return notes
+
+    def _check_synced(self, held: list[str]) -> list[str]:
+        """`held` are labels that Cluster API does not copy to Nodes unless its manager is told to."""
         if not held:
             return []
         flag = "--additional-sync-machine-labels"
@@ -207,9 +258,7 @@ class ClusterApi(Reader):
         return []
 
     def _also_synced(self) -> Collection[str] | None:
-        found = unless(
-            (403,), lambda: self._kube.list(DEPLOYMENTS, labels=f"{API_GROUP}/provider=cluster-api")
-        )
+        found = unless((403,), lambda: self._kube.list(DEPLOYMENTS, labels=f"{PROVIDER_LABEL}=cluster-api"))
         if not found:
             return None
         words = (w for d in found for c in d.spec.template.spec.containers for w in (*c.command, *c.args))
@@ -234,9 +283,15 @@ class ClusterApi(Reader):
         else:
             super()._set_replicas(now, size)
 
+    def _replicas_owner(self, now: ClusterGroup) -> tuple[Resource[Object], Object]:
+        if now.fixed and now.cluster:
+            return Resource(self._api.version, self._api.clusters.plural, Object), now.cluster
+        return super()._replicas_owner(now)
+
     def _scaling_rights(self, now: ClusterGroup) -> tuple[Right, ...]:
-        slot = self._slot(now)
-        return slot.rights if slot and now.fixed else super()._scaling_rights(now)
+        if now.fixed and now.cluster:
+            return self._api.clusters.rights("patch", now.cluster.metadata.namespace, now.cluster.name)
+        return super()._scaling_rights(now)
 
     def _edit(
         self,

@@ -1,6 +1,6 @@
 """Cluster API's own objects, and a group together with the Cluster that may own it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,6 +20,10 @@ DEPLOYMENT, SET, POOL = KINDS = ("MachineDeployment", "MachineSet", "MachinePool
 MACHINE = f"{API_GROUP}/machine"
 CLUSTER_NAME = f"{API_GROUP}/cluster-name"
 DEPLOYMENT_NAME = f"{API_GROUP}/deployment-name"
+# The controllers put the group's name on each of its Machines under these labels.
+NAME_LABELS = {DEPLOYMENT: DEPLOYMENT_NAME, SET: f"{API_GROUP}/set-name", POOL: f"{API_GROUP}/pool-name"}
+PROVIDER_LABEL = f"{API_GROUP}/provider"
+REVISION = "machinedeployment.clusters.x-k8s.io/revision"
 PAUSED = f"{API_GROUP}/paused"
 MANAGED_BY = f"{API_GROUP}/replicas-managed-by"
 TOPOLOGY = f"topology.{API_GROUP}/"
@@ -51,6 +55,7 @@ class Topology(Fields, frozen=True):
     class_: str = msgspec.field(default="", name="class")
     class_namespace: str = ""
     class_ref: Named = Named()
+    version: str = ""
     workers: Workers = Workers()
 
 
@@ -97,8 +102,17 @@ def cluster_of(item: Scalable | Machine) -> str:
 def entry_name(item: Scalable) -> str | None:
     """Its name in the Cluster's topology, if that owns it."""
     labels = item.metadata.labels
-    key = {DEPLOYMENT: "deployment-name", POOL: "pool-name"}.get(item.kind)
-    return labels.get(f"{TOPOLOGY}{key}") if key and f"{TOPOLOGY}owned" in labels else None
+    owned = item.kind in (DEPLOYMENT, POOL) and f"{TOPOLOGY}owned" in labels
+    return labels.get(entry_label(item.kind)) if owned else None
+
+
+def entry_label(kind: str) -> str:
+    return f"topology.{NAME_LABELS[kind]}"
+
+
+def _revision(machine_set: Scalable) -> int:
+    revision = machine_set.metadata.annotations.get(REVISION, "")
+    return int(revision) if revision.isdecimal() else 0
 
 
 @dataclass(frozen=True)
@@ -112,8 +126,10 @@ class ClusterGroup(Group):
 
     @cached_property
     def entry(self) -> Entry | None:
-        entries = self.cluster.spec.topology.workers.of(self.item.kind) if self.cluster else ()
-        return next((entry for entry in entries if entry.name == entry_name(self.item)), None)
+        if not self.cluster or not (name := entry_name(self.item)):
+            return None
+        entries = self.cluster.spec.topology.workers.of(self.item.kind)
+        return next((entry for entry in entries if entry.name == name), None)
 
     @property
     def fixed(self) -> bool:
@@ -141,8 +157,13 @@ class ClusterGroup(Group):
 
     @property
     def labels(self) -> dict[str, str]:
-        given = self.item.spec.template.metadata.labels
+        given = {} if self.lacks_machines else self.item.spec.template.metadata.labels
         return {key: value for key, value in given.items() if not self.reserved(key)}
+
+    @property
+    def lacks_machines(self) -> bool:
+        """Whether it is a pool whose members have no Machines, through which alone labels reach Nodes."""
+        return bool(self.unlisted) and not self.machines
 
     def reserved(self, label: str) -> bool:
         """Whether Cluster API finds the group's Machines by it."""
@@ -159,7 +180,77 @@ class ClusterGroup(Group):
 
     @property
     def rolling(self) -> bool:
-        return len(self._active_sets) > 1
+        return len(self._active_sets) > 1 or bool(self._old_sets)
+
+    @property
+    def may_surge(self) -> bool:
+        return self.rolling and not self._on_delete
+
+    @property
+    def cannot_grow(self) -> str | None:
+        short = [one for one in self.sets if one.status.replicas < (one.spec.replicas or 0)]
+        short += [self.item] if len(self.staying) < (self.target or 0) else []
+        return next(filter(None, (one.status.scale_up_blocker for one in short)), None)
+
+    @property
+    def controller_is_behind(self) -> bool:
+        # A new template that the controller has not seen yet is a rollout that no MachineSet shows.
+        unseen = self.item.status.observed_generation < self.item.metadata.generation
+        unapplied = self.item.spec.replicas != self.target
+        return (unseen and self.item.kind == DEPLOYMENT) or unapplied or super().controller_is_behind
+
+    def ignores_marks(self, going: Collection[str]) -> tuple[str, str] | None:
+        name = self.item.name
+        if self.item.kind == POOL:
+            problem = f"{name} is a MachinePool, whose cloud may ignore the choice of which machines go"
+            return problem, "It can only be grown, or taken to zero."
+        if self._awaits_upgrade:
+            problem = f"{name} is waiting for its Cluster's upgrade, which holds back changes to its size"
+            return problem, "Try again when the upgrade is over."
+        if not self.rolling:
+            return None
+        problem = f"{name} is in the middle of a rollout, so another MachineSet might shrink instead"
+        if not self._on_delete:
+            return problem, "Try again when the rollout is over."
+        # With OnDelete a lower target shrinks the old MachineSets, and a higher one grows the new one.
+        owners = {owner_of(machine, SET) for machine in self.undeleted if machine.name in going}
+        if len(self._old_sets) == 1 and owners == {self._old_sets[0].key} and not self.item.spec.paused:
+            return None
+        return problem, (
+            "Its strategy is OnDelete, so the rollout ends only when the old Machines are gone. To replace "
+            "one, run `kubectl delete machine`: Cluster API drains it and creates another."
+        )
+
+    def ties_with_marked(self, machine: Machine) -> str | None:
+        # Only releases that serve v1beta2 are all known to put a marked Machine before an unhealthy one.
+        unwell = machine.status.conditions_of("False", "NodeHealthy", "HealthCheckSucceeded")
+        ties = self.predates_v1beta2 and (unwell or not machine.status.node_ref)
+        return super().ties_with_marked(machine) or ("unhealthy" if ties else None)
+
+    @property
+    def delete_policy(self) -> str:
+        return (self._active_sets or [self.item])[0].spec.delete_policy
+
+    @property
+    def predates_v1beta2(self) -> bool:
+        """Whether the controllers are older than release 1.11. We use v1beta1 only where they are."""
+        return self.resource.api_version.endswith("/v1beta1")
+
+    @property
+    def _on_delete(self) -> bool:
+        return "OnDelete" in (self.item.spec.rollout.strategy.type, self.item.spec.strategy.type)
+
+    @property
+    def _awaits_upgrade(self) -> bool:
+        wanted = self.cluster.spec.topology.version if self.cluster and self.fixed else ""
+        present = self.item.spec.template.spec.version
+        return bool(wanted and present) and wanted != present
+
+    @cached_property
+    def _old_sets(self) -> list[Scalable]:
+        """Those in use whose template is not the newest."""
+        newest = max(map(_revision, self.sets), default=0)
+        return [one for one in self._active_sets if _revision(one) < newest]
 
     @cached_property
     def _active_sets(self) -> list[Scalable]:

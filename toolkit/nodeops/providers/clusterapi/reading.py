@@ -22,6 +22,7 @@ from nodeops.providers.clusterapi.objects import (
     DEPLOYMENT_NAME,
     KINDS,
     MACHINE,
+    NAME_LABELS,
     PAUSED,
     POOL,
     SET,
@@ -32,15 +33,16 @@ from nodeops.providers.clusterapi.objects import (
     cluster_of,
     entry_name,
 )
-from nodeops.providers.machines.changes import Machines
-from nodeops.providers.machines.groups import address, inventory_of, link, unless
+from nodeops.providers.machines.groups import address, inventory_of, unless
 from nodeops.providers.machines.objects import Machine, Scalable, owner_of, selecting
-from nodeops.waiting import start
+from nodeops.providers.machines.removing import RemovesMachines
+from nodeops.waiting import each, start
 
 MIRRORS = "openshift-cluster-api"  # here OpenShift keeps a paused copy of each of its own objects
+LONGEST_LABEL = 63  # A longer name is hashed to make it a label.
 
 
-class Reader(Machines[ClusterGroup]):
+class Reader(RemovesMachines[ClusterGroup]):
     NODE_ANNOTATION = MACHINE
 
     def __init__(self, site: Site, kube: Kube, place: str) -> None:
@@ -74,7 +76,7 @@ class Reader(Machines[ClusterGroup]):
             gaps.append(Gap("MachinePools", str(error)))
         items = [item for item in items if not _mirrored(item)]
         nodes = self._site.nodes()
-        links = link(machines, nodes, MACHINE)
+        links = self._links(machines)
         ours = {f"{namespace}/{cluster}"} if namespace and cluster else _tied(items, machines, nodes, links)
         if ours or any(MACHINE in node.metadata.annotations for node in nodes):
             items = [item for item in items if cluster_of(item) in ours]
@@ -132,10 +134,27 @@ class Reader(Machines[ClusterGroup]):
         ours = {CLUSTER_NAME: key.partition("/")[2]}
         # Outside a topology the Cluster only tells of a pause, which is not worth a right of its own.
         cluster = start(lambda: unless(() if entry_name(item) else (403,), lambda: self._cluster(api, key)))
-        machines = start(lambda: self._around(item, ours))
-        sets = self._kube.list(api.scalable(SET), namespace, selecting(ours)) if kind == DEPLOYMENT else []
-        groups = assemble(api, [item, *sets], machines.result(), {key: cluster.result()})
+        own = {NAME_LABELS[kind]: name} if len(name) <= LONGEST_LABEL else {}
+        if kind == POOL:  # Its members need not have Machines, so finding few is no reason to search on.
+            listing = start(lambda: self._kube.list(api.machines, namespace, selecting(ours | own)))
+        else:
+            listing = start(lambda: self._around(item, own, ours))
+        sets = []
+        if kind == DEPLOYMENT:
+            sets = self._kube.list(api.scalable(SET), namespace, selecting(ours | own))
+            sets += self._other_owners(listing.result(), sets)
+        groups = assemble(api, [item, *sets], listing.result(), {key: cluster.result()})
         return next((one for one in groups if one.id == group.id), None)
+
+    def _other_owners(self, machines: Sequence[Machine], sets: Sequence[Scalable]) -> list[Scalable]:
+        """The MachineSets of these Machines that are not among `sets`: too new, or not yet labelled."""
+
+        def read(key: str) -> Scalable | None:
+            namespace, name = key.split("/")
+            return self._kube.get(self._api.scalable(SET), name, namespace)
+
+        owners = {key for machine in machines if (key := owner_of(machine, SET))}
+        return [one for one in each(read, owners - {one.key for one in sets}) if one]
 
 
 def assemble(

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from nodeops.autoscaler.flags import GROUP_OPTIONS
 from nodeops.errors import InputError, Refused
+from nodeops.kube.objects import Json
 from nodeops.kube.quantities import milli
 from nodeops.model import Taint
 
@@ -87,3 +88,20 @@ def taints(annotations: Mapping[str, str]) -> tuple[Taint, ...]:
 def inherited(annotations: Mapping[str, str]) -> dict[str, str]:
     """Those that are as true of a copy of the group."""
     return {k: v for k, v in annotations.items() if k.startswith((CAPACITY, OPTIONS)) or k in OLDER_CAPACITY}
+
+
+def not_copied(model: Json, copy: Json, bookkeeping: tuple[str, ...]) -> list[str]:
+    """A note that names the labels and annotations in the metadata `model` that `copy` lacks.
+
+    Copying them all could hand the new group to the tool that deploys the model, which would then delete it.
+    `bookkeeping` are the prefixes of those that controllers write themselves.
+    """
+    lacking = [
+        key
+        for part in ("labels", "annotations")
+        for key in sorted(model.get(part, {}).keys() - copy.get(part, {}).keys())
+        if not key.startswith((*bookkeeping, "kubectl.kubernetes.io/"))
+    ]
+    if not lacking:
+        return []
+    return [f"These labels and annotations of {model['name']} are not copied: {', '.join(lacking)}."]

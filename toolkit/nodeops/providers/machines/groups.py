@@ -1,8 +1,10 @@
 """A group as its objects stand at one moment, and the records that we make of it."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import ClassVar, Literal, TypeVar
 
@@ -19,6 +21,9 @@ T = TypeVar("T")
 
 # A controller retries these for ever, but they do not pass by waiting a few minutes.
 _NO_ROOM = re.compile("quota|insufficient|(vcpu|instance)LimitExceeded|pool_exhausted", re.IGNORECASE)
+# Under the policy Oldest, a Machine's priority nears that of a marked one with age. It is rounded up to the
+# same number after about 374 days.
+_AS_OLD_AS_MARKED = timedelta(days=360)
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,40 @@ class Group:
 
     @property
     def rolling(self) -> bool:
+        """Whether some of its Machines are made from an earlier template."""
         return False
+
+    @property
+    def may_surge(self) -> bool:
+        """Whether it may have more Machines than its target without any of them having to go."""
+        return False
+
+    @property
+    def cannot_grow(self) -> str | None:
+        """The controller's reason for not creating Machines that are missing."""
+        return None
+
+    @property
+    def controller_is_behind(self) -> bool:
+        """Whether an earlier change is still to be carried out. With two pending, it would choose victims."""
+        return any(machine.name not in self.staying for machine in self.undeleted)
+
+    def ignores_marks(self, going: Collection[str]) -> tuple[str, str] | None:
+        """Why marking these members would not make them the ones to go, and the next step."""
+        return None
+
+    def ties_with_marked(self, machine: Machine) -> str | None:
+        """An adjective for why the controller would delete this Machine as readily as a marked one."""
+        if machine.status.failure:
+            return "failed"
+        created = machine.metadata.creation_timestamp
+        if self.delete_policy == "Oldest" and created and datetime.now(UTC) - created > _AS_OLD_AS_MARKED:
+            return "year-old"
+        return None
+
+    @property
+    def delete_policy(self) -> str:
+        return self.item.spec.delete_policy
 
     @cached_property
     def unlisted(self) -> list[str]:
@@ -85,7 +123,7 @@ class Group:
         """
         if self.target == 0 or self.item.metadata.deletion_timestamp:
             return {}
-        surplus = 0 if self.rolling or self.target is None else max(0, len(self.undeleted) - self.target)
+        surplus = 0 if self.may_surge or self.target is None else max(0, len(self.undeleted) - self.target)
         doomed = sorted(m.name for m in self.undeleted if self.marked(m))[:surplus] if surplus else ()
         return {m.name: m for m in self.undeleted if m.name not in doomed} | dict.fromkeys(self.unlisted)
 
@@ -101,6 +139,7 @@ class Group:
             self.halted and self.halted[0],
             None if pair else "its bounds are invalid, which stops the autoscaler for every group",
             self.item.status.failure,
+            self.cannot_grow,
         )
         return NodeGroup(
             name=self.item.name,
@@ -144,21 +183,30 @@ def inventory_of(
     return Inventory(tuple(group.record(scope(group)) for group in groups), tuple(instances))
 
 
-def link(machines: Sequence[Machine], nodes: Iterable[Node], annotation: str) -> dict[str, Node]:
-    """The Nodes that no providerID finds but that name their Machine, by that Machine's key.
+class NodeIndex:
+    """Nodes by the Machine that each names, so that reading one group need not go through them all."""
 
-    Either side may lack the ID or spell it differently. Left apart, the Machine would pass for one that
-    never registered, and be removed with no drain.
-    """
-    held = {machine.spec.provider_id for machine in machines} - {""}
-    loose = {n.metadata.annotations.get(annotation): n for n in nodes if n.spec.provider_id not in held}
-    links = {}
-    for machine in machines if loose else ():
-        if node := loose.get(machine.key) or loose.get(machine.name):
-            ends = {one.spec.provider_id.rpartition("/")[2].lower() for one in (machine, node)}
-            if len(ends - {""}) < 2:
-                links[machine.key] = node
-    return links
+    def __init__(self, nodes: Sequence[Node], annotation: str) -> None:
+        self.nodes = nodes
+        self._naming: defaultdict[str | None, list[Node]] = defaultdict(list)
+        for node in nodes:
+            self._naming[node.metadata.annotations.get(annotation)].append(node)
+
+    def link(self, machines: Sequence[Machine]) -> dict[str, Node]:
+        """The Nodes that no providerID finds but that name their Machine, by that Machine's key.
+
+        Either side may lack the ID or spell it differently. Left apart, the Machine would pass for one that
+        never registered, and be removed with no drain.
+        """
+        held = {machine.spec.provider_id for machine in machines} - {""}
+        links = {}
+        for machine in machines:
+            for node in self._naming.get(machine.key) or self._naming.get(machine.name) or ():
+                if node.spec.provider_id not in held:
+                    ends = {one.spec.provider_id.rpartition("/")[2].lower() for one in (machine, node)}
+                    if len(ends - {""}) < 2:
+                        links[machine.key] = node
+        return links
 
 
 def _instance(machine: Machine, group: Group | None, node: Node | None) -> Instance:

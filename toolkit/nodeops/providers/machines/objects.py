@@ -30,6 +30,7 @@ class Marks(Fields, frozen=True):
 class Note(Fields, frozen=True):
     """A condition, of the old style or the new."""
 
+    type: str = ""
     status: str = ""
     reason: str = ""
     message: str = ""
@@ -55,7 +56,10 @@ class Deprecated(Fields, frozen=True):
 
 class Status(Health, frozen=True):
     phase: str = ""
+    replicas: int = 0
+    observed_generation: int = 0
     node_ref: Named | None = None
+    v1beta2: Health = Health()  # where v1beta1 keeps the conditions of the new style
     deprecated: Deprecated = Deprecated()
     provider_status: Health | None = None
     authority: str = msgspec.field(default="", name="authoritativeAPI")
@@ -76,6 +80,18 @@ class Status(Health, frozen=True):
         notes = (note for part in parts for note in part.conditions or () if note.alarming)
         return next((_sentence(note.reason, note.message) for note in notes), None)
 
+    def conditions_of(self, status: str, *types: str) -> list[Note]:
+        """The conditions of these types that have this status, in either style."""
+        parts = (self.v1beta2, self, self.deprecated.v1beta1)
+        return [n for part in parts for n in part.conditions or () if n.type in types and n.status == status]
+
+    @property
+    def scale_up_blocker(self) -> str | None:
+        """`ScalingUp` is also true while all goes well. Only its message says that it is blocked."""
+        notes = [note for note in self.conditions_of("True", "ScalingUp") if "is blocked" in note.message]
+        notes += [note for note in self.conditions_of("False", "MachinesCreated") if note.alarming]
+        return _sentence(notes[0].message.replace("\n* ", " ") or notes[0].reason) if notes else None
+
 
 def _sentence(*words: str) -> str:
     return one_line(scrub(": ".join(filter(None, words))))[:400]
@@ -85,6 +101,7 @@ class MachineSpec(Fields, frozen=True):
     provider_id: str = msgspec.field(default="", name="providerID")
     cluster_name: str = ""
     failure_domain: str = ""
+    version: str = ""
     metadata: Marks = Marks()  # OpenShift: for the Node
     taints: tuple[Taint, ...] = ()
 
@@ -99,8 +116,20 @@ class Template(Fields, frozen=True):
     spec: MachineSpec = MachineSpec()
 
 
+class Strategy(Fields, frozen=True):
+    type: str = ""
+
+
+class Rollout(Fields, frozen=True):
+    strategy: Strategy = Strategy()
+
+
 class ScalableSpec(Fields, frozen=True):
     replicas: int | None = None
+    paused: bool = False  # A MachineDeployment then starts no rollout, but is still scaled.
+    delete_policy: str = ""  # v1beta2 names it differently, and there a mark outranks any age.
+    rollout: Rollout = Rollout()
+    strategy: Strategy = Strategy()  # where v1beta1 keeps it
     cluster_name: str = ""
     selector: Selector = Selector()
     template: Template = Template()

@@ -17,12 +17,14 @@ NAMESPACE = "openshift-machine-api"
 
 def _rights() -> dict[str, tuple[Right, ...]]:
     scale = SETS.rights("patch", NAMESPACE, sub="scale")
+    remove = (*scale, *MACHINES.rights("patch", NAMESPACE))
     limits = LIMITS.rights("get")
     bounds = (*SETS.rights("patch", NAMESPACE), *SCALERS.rights("list", NAMESPACE))
     return {
         "read": (*SETS.rights("get list", NAMESPACE), *MACHINES.rights("list", NAMESPACE)),
         "resize": scale,
-        "remove": (*scale, *MACHINES.rights("patch", NAMESPACE)),
+        "remove": remove,
+        "unmark": remove,
         "create": (*SETS.rights("create", NAMESPACE), *SCALERS.rights("list create", NAMESPACE), *limits),
         "delete": (*SETS.rights("delete", NAMESPACE), *SCALERS.rights("list delete", NAMESPACE)),
         "label": (*SETS.rights("patch", NAMESPACE), *MACHINES.rights("patch", NAMESPACE)),

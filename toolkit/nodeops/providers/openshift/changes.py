@@ -5,11 +5,13 @@ A MachineAutoscaler owns its set's bounds: the operator undoes any edit of the a
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import msgspec
 
-from nodeops.errors import Refused
-from nodeops.kube.objects import Json
+from nodeops.errors import Busy, Refused
+from nodeops.freshness import follow_up
+from nodeops.kube.objects import Json, Pod
 from nodeops.kube.resources import Resource, Right
 from nodeops.model import GroupSpec, NodeGroup
 from nodeops.providers.base import Write
@@ -33,9 +35,17 @@ OWNER = "autoscaling.openshift.io/machineautoscaler"
 DEFAULT = "default"  # the one name that a ClusterAutoscaler may have
 DRILL = "nodeops/drill"
 _SAVED = Resource(SCALERS.api_version, SCALERS.plural, SavedScaler)
+APPROVER_NAMESPACE = "openshift-cluster-machine-approver"
 
 
 class OpenShift(Reader):
+    def is_controller(self, pod: Pod) -> bool:
+        meta = pod.metadata
+        if meta.namespace == APPROVER_NAMESPACE:  # It approves the certificates with which a Node joins.
+            return meta.labels.get("app") == "machine-approver"
+        labels = (meta.labels.get("api"), meta.labels.get("k8s-app"))
+        return meta.namespace == self._namespace and labels == ("clusterapi", "controller")
+
     def set_bounds(self, group: NodeGroup, low: int, high: int) -> Write:
         bounds, now = BOUNDS.written(low, high), self._read(group)
         listed = self._all_scalers()
@@ -58,8 +68,10 @@ class OpenShift(Reader):
         now = self._read(group)
         if not (scalers := _aimed_at(now, self._all_scalers())):
             return self._annotate(group, now, {}, {"bounds": now.bounds, "autoscalers": []})
-        kept = {one.metadata.name: one for one in self._kube.list(_SAVED, self._namespace)}
-        saved = [msgspec.to_builtins(kept[one.name]) for one in scalers if one.name in kept]
+        listing = partial(self._kube.list, _SAVED, self._namespace)
+        saved = [
+            msgspec.to_builtins(s) for one in scalers for s in listing(fields=f"metadata.name={one.name}")
+        ]
 
         def send() -> None:
             self._drop_scalers(scalers)
@@ -75,19 +87,26 @@ class OpenShift(Reader):
         first = saved["autoscalers"][0]["spec"]
         bounds = dict(zip(BOUNDS.keys, (str(first["minReplicas"]), str(first["maxReplicas"])), strict=True))
 
-        def none_going() -> bool:
-            return not any(one.metadata.deletion_timestamp for one in _aimed_at(now, self._all_scalers()))
+        def restore(scaler: Json) -> None:
+            name = scaler["metadata"]["name"]
+            present = _aimed_at(
+                now, self._kube.list(SCALERS, self._namespace, fields=f"metadata.name={name}")
+            )
+            if not present:
+                self._add_scaler(scaler)
+            elif present[0].metadata.deletion_timestamp:  # A pause that was cut short is still deleting it.
+                problem = f"The MachineAutoscaler {name} is still being deleted"
+                raise Busy(problem, "Check that its operator is running.", patience=REACT_SECONDS)
 
         def send() -> None:
-            # A pause that was cut short may still be deleting them.
-            self._clock.wait_for(none_going, "the old MachineAutoscaler to go", REACT_SECONDS)
-            present = {one.name for one in _aimed_at(now, self._all_scalers())}
-            for scaler in saved["autoscalers"]:  # the first one made becomes the owner again
-                if scaler["metadata"]["name"] not in present:
-                    self._add_scaler(scaler)
-                self._until_bounded(group, bounds)
+            owner, *others = saved["autoscalers"]
+            restore(owner)
+            self._until_bounded(group, bounds)
+            with follow_up():  # The set has its owner again, so these only wait for their turn.
+                for scaler in others:
+                    restore(scaler)
 
-        return self._write(send, SCALERS.rights("create", self._namespace))
+        return self._write(send, SCALERS.rights("list create", self._namespace))
 
     def label(self, group: NodeGroup, labels: Mapping[str, str | None]) -> Write:
         change = {"spec": {"metadata": {"labels": labels}}}
@@ -122,7 +141,8 @@ class OpenShift(Reader):
             raise Refused("A new MachineSet is a copy of another", advice)
         now = self._running(self._read(like))
         self._check_new(spec, now)
-        body = copy_of(self._whole(now), spec)
+        model = self._whole(now)
+        body = copy_of(model, spec)
         rights, scaler = SETS.rights("create", self._namespace), None
         notes = [f"{spec.name} gets the zone, network and image of {like.name}."]
         if spec.min is not None and spec.max is not None:
@@ -133,11 +153,15 @@ class OpenShift(Reader):
             scaler = _new_scaler(spec.name, spec.min, spec.max, listed)
             rights += SCALERS.rights("create", self._namespace)
             notes += self._limits(spec.max)
+        if spec.like:
+            notes += annotations.not_copied(model["metadata"], body["metadata"], (OWNER,))
+            notes.append(f"A MachineHealthCheck that selects only the Machines of {like.name} is not copied.")
 
         def send() -> None:
             self._kube.create(untyped(SETS), body, self._namespace)
             if scaler:
-                self._add_scaler(scaler)
+                with follow_up():
+                    self._add_scaler(scaler)
 
         return self._write(send, rights, notes)
 

@@ -10,9 +10,9 @@ from nodeops.kube.resources import Resource
 from nodeops.model import Inventory, NodeGroup
 from nodeops.providers.base import Site
 from nodeops.providers.machines.annotations import Bounds
-from nodeops.providers.machines.changes import Machines
-from nodeops.providers.machines.groups import Group, address, inventory_of, link
+from nodeops.providers.machines.groups import Group, address, inventory_of
 from nodeops.providers.machines.objects import Machine, Scalable, owner_of
+from nodeops.providers.machines.removing import RemovesMachines
 from nodeops.waiting import start
 
 API_GROUP = "machine.openshift.io"
@@ -85,7 +85,7 @@ class MachineSet(Group):
         return None
 
 
-class Reader(Machines[MachineSet]):
+class Reader(RemovesMachines[MachineSet]):
     NODE_ANNOTATION = MACHINE
 
     def __init__(self, site: Site, namespace: str) -> None:
@@ -107,12 +107,12 @@ class Reader(Machines[MachineSet]):
         groups = [
             MachineSet(SETS, s, members[s.key]) for s in sets.result() if s.status.authority != MIGRATED
         ]
-        found = inventory_of(groups, machines, link(machines, self._site.nodes(), MACHINE))
+        found = inventory_of(groups, machines, self._links(machines))
         return msgspec.structs.replace(found, complete=len(machines) == len(listed))
 
     def _find(self, group: NodeGroup) -> MachineSet | None:
         _, namespace, name = address(group)
         if not (item := self._kube.get(SETS, name, namespace)):
             return None
-        machines = self._around(item, {})
+        machines = self._around(item, item.spec.selector.match_labels, {})
         return MachineSet(SETS, item, [one for one in machines if owner_of(one, "MachineSet") == item.key])

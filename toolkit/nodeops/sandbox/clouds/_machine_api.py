@@ -8,17 +8,29 @@ import random
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 from nodeops.errors import ApiError
+from nodeops.sandbox.clouds._work_queue import WorkQueue
+from nodeops.sandbox.engine import RETRY_SECONDS
 from nodeops.sandbox.mirror import Mirror
 from nodeops.sandbox.node import Machine
-from nodeops.sandbox.objects import PODS, Json, controller_of, dig, is_going, is_ready, owned_by, path_of
+from nodeops.sandbox.objects import (
+    PODS,
+    Json,
+    controller_of,
+    dig,
+    is_going,
+    is_ready,
+    key_of,
+    owned_by,
+    path_of,
+)
 from nodeops.sandbox.standin import StandIn
 from nodeops.sandbox.web import Rejected
 from nodeops.sandbox.world import GroupSpec, World
 
 CAPACITY = "capacity.cluster-autoscaler.kubernetes.io/"
-DRAIN_RETRY_SECONDS = 0.25
 TROUBLES = {
     "quota": "VcpuLimitExceeded: the request would exceed your quota of vCPUs",
     "stock-out": "InsufficientInstanceCapacity: there is no capacity for this instance type in this zone",
@@ -73,16 +85,13 @@ class MachineApi(StandIn):
             f"{self.api_groups[0]}/cluster-api-autoscaler-node-group-{end}-size" for end in ("min", "max")
         ]
         self._definitions = {name_of(definition): definition for definition in definitions}
-        self._owned: defaultdict[str, list[Json]] = defaultdict(list)  # Machines, by their owner's UID
+        self._groups: dict[str, tuple[Mirror, str]] = {}  # each group's collection and key, by its name
         self._wake = world.engine.debounced(self._run)
-
-    @abstractmethod
-    def objects(self) -> dict[str, tuple[Mirror, Json]]:
-        """Each group's object and its collection, by the group's name."""
+        self.queue = WorkQueue(world.engine, self._wake)
 
     @abstractmethod
     def reconcile(self) -> None:
-        """One pass of all the controllers."""
+        """One pass of all the controllers, over the objects in the queue."""
 
     @abstractmethod
     def new_host(self, machine: Json, seed: int) -> Machine:
@@ -98,33 +107,43 @@ class MachineApi(StandIn):
     @abstractmethod
     def node_labels(self, machine: Json) -> dict[str, str]: ...
 
+    def group_name(self, obj: Json) -> str:
+        return name_of(obj)
+
+    def group_object(self, group: str) -> tuple[Mirror, Json]:
+        mirror, key = self._groups[group]
+        return mirror, mirror.items[key]
+
     def holders(self, obj: Json) -> list[Json]:
         """The direct owners of a group's Machines."""
         return [obj]
 
     def groups(self) -> list[str]:
-        return list(self.objects())
+        return list(self._groups)
 
     def size(self, group: str) -> int:
         return int(dig(self.latest(group), "spec.replicas", 1))
 
     def latest(self, group: str) -> Json:
         """The group's object as the API server has it, which the watch may not have brought yet."""
-        return self.api.find(self.path(group)) or self.objects()[group][1]
+        return self.api.find(self.path(group)) or self.group_object(group)[1]
 
     def path(self, group: str) -> str:
-        obj = self.objects()[group][1]
+        obj = self.group_object(group)[1]
         return f"{self.collection(obj['kind'].lower() + 's')}/{name_of(obj)}"
 
     def collection(self, plural: str, api_version: str = "") -> str:
         return f"/apis/{api_version or self.api_version}/namespaces/{self.namespace}/{plural}"
 
     def members(self, group: str) -> list[Machine]:
-        owned = (one for holder in self.holders(self.objects()[group][1]) for one in self.owned(holder))
+        owned = (
+            one for holder in self.holders(self.group_object(group)[1]) for one in self.queue.owned(holder)
+        )
         return [host for one in owned if (host := self.hosts.get(name_of(one))) and host.state != "gone"]
 
     def resize(self, group: str, size: int) -> None:
-        self.objects()[group][0].patch(self.objects()[group][1], {"spec": {"replicas": size}})
+        mirror, obj = self.group_object(group)
+        mirror.patch(obj, {"spec": {"replicas": size}})
 
     def remove(self, group: str, node: str) -> None:
         if node not in (member.name for member in self.members(group)):
@@ -141,7 +160,7 @@ class MachineApi(StandIn):
         return (int(low), int(high)) if low.isdigit() and high.isdigit() and int(high) else None
 
     def autoscaler_id(self, group: str) -> str:
-        obj = self.objects()[group][1]
+        obj = self.group_object(group)[1]
         return f"{obj['kind']}/{self.namespace}/{name_of(obj)}"
 
     def settled(self) -> bool:
@@ -153,19 +172,32 @@ class MachineApi(StandIn):
 
     def run(self, *mirrors: Mirror) -> None:
         """Bring up the starting machines, and from then on follow changes to these."""
+        self.queue.follow(self.machines)
+        for mirror in mirrors:
+            self.queue.follow(mirror)
+            mirror.listeners.append(partial(self._note_group, mirror))
+            for obj in mirror:
+                self._note_group(mirror, obj, False)
+        self.world.machines.nodes.listeners.append(lambda node, gone: self.host_changed(name_of(node)))
         self._run()
-        for mirror in (*mirrors, self.machines, self.world.machines.nodes):
-            mirror.listeners.append(self._wake)
-        self._wake()
 
-    def owned(self, holder: Json) -> list[Json]:
-        return self._owned[holder["metadata"]["uid"]]
+    def host_changed(self, name: str) -> None:
+        if machine := self.machines.items.get(f"{self.namespace}/{name}"):
+            self.queue.add(machine, with_owner=True)
 
-    def keep_count(self, holders: Mirror, holder: Json, labels: dict[str, str]) -> None:
+    def _note_group(self, mirror: Mirror, obj: Json, gone: bool) -> None:
+        if controller_of(obj):
+            return
+        if gone:
+            self._groups.pop(self.group_name(obj), None)
+        else:
+            self._groups[self.group_name(obj)] = mirror, key_of(obj)
+
+    def keep_count(self, holders: Mirror, holder: Json, labels: dict[str, str], grow: bool = True) -> None:
         """The set controller. `labels` are put on each new Machine, besides those of the template."""
         template, wanted = holder["spec"]["template"], dig(holder, "spec.replicas", 1)
-        counted = self.counted(self.owned(holder))
-        for _ in range(wanted - len(counted)):
+        counted = self.counted(self.queue.owned(holder))
+        for _ in range(wanted - len(counted) if grow else 0):
             meta = {
                 "name": f"{name_of(holder)}-{suffix()}",
                 "labels": dig(template, "metadata.labels", {}) | labels,
@@ -173,10 +205,14 @@ class MachineApi(StandIn):
                 "finalizers": [self.finalizer],
             }
             machine = {"apiVersion": self.api_version, "kind": "Machine", "spec": template["spec"]}
-            self.owned(holder).append(self.machines.create(machine | {"metadata": meta}))
+            self.machines.create(machine | {"metadata": meta})
         if len(counted) > wanted:
             # Not from the cache, where an annotation may arrive after the lower count that followed it.
-            listed, uid = self.api.list(self.collection("machines")), holder["metadata"]["uid"]
+            selector = ",".join(
+                map("=".join, (labels or dig(holder, "spec.selector.matchLabels", {})).items())
+            )
+            listed = self.api.list(self.collection("machines"), labelSelector=selector)
+            uid = holder["metadata"]["uid"]
             fresh = self.counted([one for one in listed if controller_of(one).get("uid") == uid])
             random.shuffle(fresh)
             for machine in sorted(fresh, key=self.rank)[: max(0, len(fresh) - wanted)]:
@@ -192,17 +228,18 @@ class MachineApi(StandIn):
         counts = {"replicas": len(members), "readyReplicas": ready, "availableReplicas": ready}
         mirror.set_status(obj, counts | {"observedGeneration": obj["metadata"]["generation"]})
 
-    def collect(self, dependents: Mirror, *owners: Mirror) -> None:
-        """Delete what has lost its owner. The real garbage collector is slow to learn of new kinds."""
-        alive = {owner["metadata"]["uid"] for mirror in owners for owner in mirror}
-        for obj in dependents:
-            owner = controller_of(obj)
-            if owner and owner["uid"] not in alive and not is_going(obj):
-                dependents.delete(obj)
+    def collected(self, mirror: Mirror, obj: Json) -> bool:
+        """Delete it if it has lost its owner. The real garbage collector is slow to learn of new kinds."""
+        if orphaned := self.queue.has_lost_owner(obj) and not is_going(obj):
+            mirror.delete(obj)
+        return orphaned
 
     def tend_machines(self) -> None:
         seeds: defaultdict[str, int] = defaultdict(int)
-        for machine in self.machines:
+
+        def tend(machine: Json) -> None:
+            if self.collected(self.machines, machine):
+                return
             if is_going(machine):
                 self._retire(machine)
             elif dig(machine, "status.phase") != "Failed":
@@ -210,28 +247,27 @@ class MachineApi(StandIn):
                 self._provide(machine, seeds[owner] if self.world.machines.seeding else -1)
                 seeds[owner] += 1
 
+        self.queue.work_off(self.machines, tend)
+
     def boot(self, host: Machine) -> Machine:
-        self.hosts[host.name] = self.world.machines.boot(host, self._wake)
+        self.hosts[host.name] = self.world.machines.boot(host, partial(self.host_changed, host.name))
         return host
 
     def stop(self, host: Machine) -> None:
         if host.state not in ("stopping", "gone"):
-            self.world.machines.destroy(host, self._wake)
+            self.world.machines.destroy(host, partial(self.host_changed, host.name))
 
     def _run(self) -> None:
         if self.halted:
-            self.world.engine.later(DRAIN_RETRY_SECONDS, self._wake)
-            return
-        self._owned.clear()
-        for machine in self.machines:
-            self._owned[controller_of(machine).get("uid", "")].append(machine)
-        self.reconcile()
+            self.world.engine.later(RETRY_SECONDS, self._wake)
+        else:
+            self.reconcile()
 
     def _provide(self, machine: Json, seed: int) -> None:
         host, error = self.hosts.get(name_of(machine)), None
         if not host and self.trouble:
             error = TROUBLES[self.trouble]
-            self.world.engine.later(DRAIN_RETRY_SECONDS, self._wake)
+            self.queue.retry(machine)
         elif not host:
             host = self.boot(self.new_host(machine, seed))
         elif host.state == "gone":
@@ -249,8 +285,11 @@ class MachineApi(StandIn):
         )
 
     def relabelling(self, host: Machine, machine: Json) -> dict[str, str | None]:
+        """The change that gives the Node its Machine's labels again, whoever has changed them on the Node."""
+        node = self.world.machines.nodes.items.get(host.name)
+        holders = (host.labels, dig(node, "metadata.labels", host.labels))
         return {
-            key: value for key, value in self.node_labels(machine).items() if host.labels.get(key) != value
+            k: v for k, v in self.node_labels(machine).items() if any(held.get(k) != v for held in holders)
         }
 
     def _retire(self, machine: Json) -> None:
@@ -260,7 +299,7 @@ class MachineApi(StandIn):
             if self.no_drain_annotation in annotations_of(machine) or self._drained(host.name):
                 self.stop(host)
             else:
-                self.world.engine.later(DRAIN_RETRY_SECONDS, self._wake)
+                self.queue.retry(machine)
         elif self.finalizer in machine["metadata"].get("finalizers", ()):
             if node := self.world.machines.nodes.items.get(name_of(machine)):
                 self.world.machines.nodes.delete(node)

@@ -1,7 +1,5 @@
 """Cluster API. Its management cluster also manages `staging`, whose group has the name of one of ours."""
 
-import hashlib
-import json
 import re
 from collections.abc import Collection, Sequence
 
@@ -9,7 +7,8 @@ import yaml
 
 from nodeops.errors import InputError
 from nodeops.sandbox.clouds._machine_api import MachineApi, annotations_of, changes, name_of, suffix
-from nodeops.sandbox.clouds.clusterapi import manifests
+from nodeops.sandbox.clouds._work_queue import uid_of
+from nodeops.sandbox.clouds.clusterapi import deployments, manifests
 from nodeops.sandbox.clouds.clusterapi.manifests import (
     CLASS,
     CLUSTER,
@@ -40,6 +39,8 @@ class Cloud(MachineApi):
     The Cluster's topology owns those named in `topology`, and fixes the size of any that has no bounds.
     `pool_machines` gives pools Machines. `sparse` Nodes name only their Machine. With `management`, the
     objects are in a second cluster, under the context of that name.
+
+    While `failing_preflight` holds the words of a failed preflight check, no MachineSet creates Machines.
     """
 
     api_groups = (GROUP,)
@@ -47,6 +48,7 @@ class Cloud(MachineApi):
     delete_annotation = f"{GROUP}/delete-machine"
     no_drain_annotation = f"machine.{GROUP}/exclude-node-draining"
     finalizer = f"machine.{GROUP}"
+    failing_preflight: str | None = None
 
     def __init__(
         self,
@@ -69,6 +71,7 @@ class Cloud(MachineApi):
         self._in_topology, self._pool_machines, self._sparse = topology, pool_machines, sparse
         self._management, self._started = management, timestamp()
         self._pooled: dict[str, list[Machine]] = {}  # the members of pools that have no Machines, by UID
+        self._topology_due = True
 
     def start(self) -> None:
         definitions = self.chosen(*self._manifests.definitions())
@@ -85,7 +88,10 @@ class Cloud(MachineApi):
             self._mirror, ("machines", "clusters", "clusterclasses")
         )
         self.topology = Topology(self._manifests, self.kinds, self.bound_keys)
-        self.run(*self.kinds.values(), self._clusters, self._classes)
+        for mirror in (self._clusters, self._classes, *(self.kinds[kind] for kind in FIELDS)):
+            mirror.listeners.append(self._topology_changed)
+        self.kinds["MachinePool"].listeners.append(self._pool_changed)
+        self.run(*self.kinds.values())
 
     def autoscaler_flags(self) -> list[str]:
         return [
@@ -94,43 +100,45 @@ class Cloud(MachineApi):
             *["--cloud-config=/management/kubeconfig"] * self._management,
         ]
 
-    def objects(self) -> dict[str, tuple[Mirror, Json]]:
-        every = ((mirror, obj) for mirror in self.kinds.values() for obj in mirror)
-        return {entry_name(obj) or name_of(obj): (m, obj) for m, obj in every if not controller_of(obj)}
+    def group_name(self, obj: Json) -> str:
+        return entry_name(obj) or name_of(obj)
 
     def holders(self, obj: Json) -> list[Json]:
-        if obj["kind"] != "MachineDeployment":
-            return [obj]
-        return [
-            one for one in self.kinds["MachineSet"] if controller_of(one).get("uid") == obj["metadata"]["uid"]
-        ]
+        return self.queue.owned(obj) if obj["kind"] == "MachineDeployment" else [obj]
 
     def members(self, group: str) -> list[Machine]:
-        return [*super().members(group), *self._pooled.get(self.objects()[group][1]["metadata"]["uid"], ())]
+        return [*super().members(group), *self._pooled.get(uid_of(self.group_object(group)[1]), ())]
 
     def reconcile(self) -> None:
         cluster = self._clusters.items.get(f"{NAMESPACE}/{CLUSTER}")
         if not cluster or dig(cluster, "spec.paused"):
             return
-        seeds = {name: spec.size for name, spec in self.world.groups.items() if self.world.machines.seeding}
-        self.topology.reconcile(cluster, self._classes.items.get(f"{NAMESPACE}/{CLASS}"), seeds)
-        deployments, sets, pools = self.kinds.values()
-        for mirror, tend in ((deployments, self._roll), (sets, self._tend_set), (pools, self._tend_pool)):
-            for obj in mirror:
-                if not is_going(obj) and PAUSED not in annotations_of(obj):
-                    tend(self._with_defaults(mirror, obj))
-        self.collect(sets, deployments)
-        self.collect(self.machines, sets, pools)
-        for uid in self._pooled.keys() - {pool["metadata"]["uid"] for pool in pools}:
-            for host in self._pooled.pop(uid):
-                self.stop(host)
+        if self._topology_due:
+            groups = self.world.groups if self.world.machines.seeding else {}
+            seeds = {name: spec.size for name, spec in groups.items()}
+            self.topology.reconcile(cluster, self._classes.items.get(f"{NAMESPACE}/{CLASS}"), seeds)
+            self._topology_due = False
+        for mirror in self.kinds.values():
+            self.queue.work_off(mirror, self._tend)
         self.tend_machines()
 
+    def host_changed(self, name: str) -> None:
+        super().host_changed(name)
+        if pool := self.kinds["MachinePool"].items.get(f"{NAMESPACE}/{name.rpartition('-')[0]}"):
+            self.queue.add(pool)
+
     def rank(self, machine: Json) -> int:
-        unwell = not dig(machine, "status.nodeRef") or dig(machine, "status.phase") == "Failed"
-        return [is_going(machine), self.delete_annotation in annotations_of(machine), unwell, True].index(
-            True
-        )
+        if is_going(machine):
+            return 0
+        # Pools act as AWS's do, and ignore the annotation.
+        if (
+            self.delete_annotation in annotations_of(machine)
+            and controller_of(machine)["kind"] == "MachineSet"
+        ):
+            return 1
+        if not dig(machine, "status.nodeRef") or dig(machine, "status.phase") == "Failed":
+            return 1 if self._manifests.version == "v1beta1" else 2  # Up to release 1.8.12 these tie.
+        return 3
 
     def new_host(self, machine: Json, seed: int) -> Machine:
         name, owner = name_of(machine), controller_of(machine)
@@ -151,7 +159,8 @@ class Cloud(MachineApi):
         return {k: v for k, v in dig(machine, "metadata.labels", {}).items() if _SYNCED.search(k)}
 
     def relabelling(self, host: Machine, machine: Json) -> dict[str, str | None]:
-        return changes(self.node_labels({"metadata": {"labels": host.labels}}), self.node_labels(machine))
+        synced = self.node_labels({"metadata": {"labels": host.labels}})
+        return changes(synced, self.node_labels(machine)) | super().relabelling(host, machine)
 
     def status_of(self, host: Machine | None, linked: bool, error: str | None) -> Json:
         old = self._manifests.version == "v1beta1"
@@ -171,56 +180,61 @@ class Cloud(MachineApi):
         labels = {CLUSTER_LABEL: obj["spec"]["clusterName"]}
         return mirror.patch(obj, {"metadata": {"labels": labels}, "spec": {"replicas": replicas}})
 
-    def _roll(self, deployment: Json) -> None:
-        """Keep one MachineSet for the present template, and move to it one Machine at a time."""
-        sets, spec = self.kinds["MachineSet"], deployment["spec"]
-        revision = hashlib.sha256(json.dumps(spec["template"]["spec"], sort_keys=True).encode()).hexdigest()[
-            :8
-        ]
-        own = {"machine-template-hash": revision, NAME_LABELS["MachineDeployment"]: name_of(deployment)}
-        labels = dig(spec, "template.metadata.labels", {}) | own
-        held = self.holders(deployment)
-        new = next((one for one in held if own.items() <= one["metadata"]["labels"].items()), None)
-        if not new:
-            fields = {
-                "clusterName": spec["clusterName"],
-                "replicas": 0,
-                "selector": {"matchLabels": spec["selector"]["matchLabels"] | own},
-                "template": {"metadata": {"labels": labels}, "spec": spec["template"]["spec"]},
+    def _topology_changed(self, obj: Json, gone: bool) -> None:
+        if obj["kind"] not in FIELDS or entry_name(obj):
+            self._topology_due = True
+            self._wake()
+
+    def _pool_changed(self, pool: Json, gone: bool) -> None:
+        for host in self._pooled.pop(uid_of(pool), ()) if gone else ():
+            self.stop(host)
+
+    def _tend(self, obj: Json) -> None:
+        mirror = self.kinds[obj["kind"]]
+        if not (self.collected(mirror, obj) or is_going(obj) or PAUSED in annotations_of(obj)):
+            tend = {
+                "MachineDeployment": self._roll,
+                "MachineSet": self._tend_set,
+                "MachinePool": self._tend_pool,
             }
-            owner = owned_by(deployment, self.api_version, "MachineDeployment")
-            name = f"{name_of(deployment)}-{suffix()}"
-            new = sets.create(
-                self._manifests.object("MachineSet", name, fields, labels=labels, ownerReferences=owner)
-            )
-        if change := changes(new["spec"]["template"]["metadata"]["labels"], labels):
-            sets.patch(new, {"spec": {"template": {"metadata": {"labels": change}}}})
-        old = [one for one in held if name_of(one) != name_of(new) and one["spec"]["replicas"]]
-        wanted, size, left = (
-            spec["replicas"],
-            new["spec"]["replicas"],
-            sum(one["spec"]["replicas"] for one in old),
-        )
-        room = min(wanted, wanted + 1 - left)
-        if size > wanted or size < room:
-            sets.patch(new, {"spec": {"replicas": min(wanted, max(size, room))}})
-        elif old and (size + left > wanted + 1 or dig(new, "status.readyReplicas", 0) >= size):
-            sets.patch(old[0], {"spec": {"replicas": old[0]["spec"]["replicas"] - 1}})
-        members = [name_of(machine) for one in held for machine in self.owned(one)]
+            tend[obj["kind"]](self._with_defaults(mirror, obj))
+
+    def _roll(self, deployment: Json) -> None:
+        deployments.reconcile(deployment, self.holders(deployment), self.kinds["MachineSet"], self._manifests)
+        members = [name_of(machine) for one in self.holders(deployment) for machine in self.queue.owned(one)]
         self.report(self.kinds["MachineDeployment"], deployment, members)
 
+    def _report_scaling_up(self, holder: Json) -> None:
+        have, wanted = len(self.queue.owned(holder)), holder["spec"]["replicas"]
+        condition = {"type": "ScalingUp", "lastTransitionTime": self._started}
+        if have < wanted:
+            blocked = f" is blocked because:\n* {self.failing_preflight}" if self.failing_preflight else ""
+            message = f"Scaling up from {have} to {wanted} replicas{blocked}"
+            condition |= {"status": "True", "reason": "ScalingUp", "message": message}
+            self.queue.retry(holder)
+        else:
+            condition |= {"status": "False", "reason": "NotScalingUp", "message": ""}
+        status = {"conditions": [condition]}
+        self.kinds["MachineSet"].set_status(
+            holder, {"v1beta2": status} if self._manifests.version == "v1beta1" else status
+        )
+
     def _tend_set(self, holder: Json) -> None:
+        is_set = holder["kind"] == "MachineSet"
         own = {CLUSTER_LABEL: CLUSTER, NAME_LABELS[holder["kind"]]: name_of(holder)}
-        self.keep_count(self.kinds[holder["kind"]], holder, own)
+        held = (is_set and self.failing_preflight) or deployments.NO_NEW_MACHINES in annotations_of(holder)
+        self.keep_count(self.kinds[holder["kind"]], holder, own, grow=not held)
+        if is_set:
+            self._report_scaling_up(holder)
         labels = dig(holder, "spec.template.metadata.labels", {}) | own
-        for machine in self.owned(holder):
+        for machine in self.queue.owned(holder):
             if not is_going(machine) and (change := changes(machine["metadata"]["labels"], labels)):
                 self.machines.patch(machine, {"metadata": {"labels": change}})
 
     def _tend_pool(self, pool: Json) -> None:
         if self._pool_machines:
             self._tend_set(pool)
-            ids = [one for machine in self.owned(pool) if (one := machine["spec"].get("providerID"))]
+            ids = [one for machine in self.queue.owned(pool) if (one := machine["spec"].get("providerID"))]
         else:
             hosts, wanted = self._pooled.setdefault(pool["metadata"]["uid"], []), pool["spec"]["replicas"]
             while len(hosts) > wanted:  # the cloud chooses
@@ -231,10 +245,14 @@ class Cloud(MachineApi):
                     "ownerReferences": owned_by(pool, "", "MachinePool"),
                 }
                 template = pool["spec"]["template"]
-                member = template | {"metadata": template["metadata"] | meta}
+                # With no Machine to carry the template's labels, a Node has only those of its kubelet.
+                starting = self.world.groups.get(dig(template, "spec.infrastructureRef.name"))
+                member = template | {"metadata": meta | {"labels": starting.labels if starting else {}}}
                 host = self.boot(self.new_host(member, len(hosts) if self.world.machines.seeding else -1))
                 host.instance = host.provider_id
                 hosts.append(host)
+            if len(hosts) < wanted:
+                self.queue.retry(pool)
             ids = [host.provider_id for host in hosts]
             self.report(self.kinds["MachinePool"], pool, [host.name for host in hosts])
         if ids != pool["spec"].get("providerIDList", []):

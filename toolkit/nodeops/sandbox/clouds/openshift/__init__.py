@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from nodeops.sandbox.clouds._machine_api import MachineApi, annotations_of, name_of, shape_of
 from nodeops.sandbox.clouds.openshift.operator import CLUSTER_API, MACHINE_API, NAMESPACE, SET_API, Operator
-from nodeops.sandbox.mirror import Mirror
 from nodeops.sandbox.node import Machine
 from nodeops.sandbox.objects import Json, custom_resource, dig, is_going
 from nodeops.sandbox.world import GroupSpec, World
@@ -38,12 +37,12 @@ class Cloud(MachineApi):
             )
         )
         self.sets, self.machines = (world.mirror(self.collection(one)) for one in ("machinesets", "machines"))
-        self._operator = Operator(self, self.sets, self.bound_keys)
+        self._operator = Operator(self, self.sets)
         for spec in world.groups.values():
             self.sets.create(_machine_set(spec))
             if spec.bounds:
                 self._operator.add_bounds(spec.name, *spec.bounds)
-        self.run(self.sets, *self._operator.watched)
+        self.run(self.sets)
 
     def deploy_autoscaler(self) -> None:
         self._operator.add_default()
@@ -51,18 +50,16 @@ class Cloud(MachineApi):
     def autoscaler_flags(self) -> list[str]:
         return ["--cloud-provider=clusterapi", f"--namespace={NAMESPACE}", "--record-duplicated-events"]
 
-    def objects(self) -> dict[str, tuple[Mirror, Json]]:
-        return {name_of(obj): (self.sets, obj) for obj in self.sets}
-
     def reconcile(self) -> None:
         self._operator.reconcile()
-        for obj in self.sets:
-            if "replicas" not in obj["spec"]:
-                self.sets.patch(obj, {"spec": {"replicas": 1}})
-            elif not is_going(obj) and dig(obj, "status.authoritativeAPI") in (None, "MachineAPI"):
-                self.keep_count(self.sets, obj, {})
-        self.collect(self.machines, self.sets)
+        self.queue.work_off(self.sets, self._tend_set)
         self.tend_machines()
+
+    def _tend_set(self, obj: Json) -> None:
+        if "replicas" not in obj["spec"]:
+            self.sets.patch(obj, {"spec": {"replicas": 1}})
+        elif not is_going(obj) and dig(obj, "status.authoritativeAPI") in (None, "MachineAPI"):
+            self.keep_count(self.sets, obj, {})
 
     def counted(self, machines: list[Json]) -> list[Json]:
         return [machine for machine in machines if not is_going(machine)]

@@ -1,11 +1,12 @@
 """The operator: a MachineAutoscaler becomes annotations, and the ClusterAutoscaler a Deployment."""
 
-from collections.abc import Sequence
+from collections import defaultdict
 
-from nodeops.sandbox.clouds._machine_api import annotations_of, changes, name_of
+from nodeops.sandbox.clouds._machine_api import MachineApi, annotations_of, changes, name_of
+from nodeops.sandbox.engine import RETRY_SECONDS
 from nodeops.sandbox.mirror import Mirror
 from nodeops.sandbox.objects import DEPLOYMENTS, Json, dig, is_going, key_of, owned_by
-from nodeops.sandbox.standin import AUTOSCALER_TUNING, StandIn
+from nodeops.sandbox.standin import AUTOSCALER_TUNING
 
 NAMESPACE = "openshift-machine-api"
 SET_API = "machine.openshift.io/v1beta1"
@@ -32,13 +33,20 @@ FLAGS = {
 
 
 class Operator:
-    def __init__(self, cloud: StandIn, sets: Mirror, bound_keys: Sequence[str]) -> None:
-        self._cloud, self._sets, self._keys = cloud, sets, (*bound_keys, OWNER)
+    def __init__(self, cloud: MachineApi, sets: Mirror) -> None:
+        self._cloud, self._sets, self._keys = cloud, sets, (*cloud.bound_keys, OWNER)
         mirror = cloud.world.mirror
         self._scalers = mirror(f"/apis/{MACHINE_API}/namespaces/{NAMESPACE}/machineautoscalers")
         self._configs = mirror(f"/apis/{CLUSTER_API}/clusterautoscalers")
         self._deployments = mirror(DEPLOYMENTS)
-        self.watched = (self._scalers, self._configs, self._deployments)
+        # By the name of a set, the keys of the MachineAutoscalers that have aimed at it; and the other way.
+        self._aiming: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        self._targets: defaultdict[str, set[str]] = defaultdict(set)
+        cloud.queue.follow(self._scalers)
+        sets.listeners.append(self._set_changed)
+        self._redeploy = cloud.world.engine.debounced(self._deploy_unless_halted)
+        for watched in (self._configs, self._deployments):
+            watched.listeners.append(self._redeploy)
 
     def add_bounds(self, name: str, low: int, high: int) -> None:
         target = {"apiVersion": SET_API, "kind": "MachineSet", "name": name}
@@ -57,9 +65,18 @@ class Operator:
         self._deploy()
 
     def reconcile(self) -> None:
-        for scaler in self._scalers:
-            self._bound(scaler)
-        self._deploy()
+        self._cloud.queue.work_off(self._scalers, self._bound)
+
+    def _set_changed(self, obj: Json, gone: bool) -> None:
+        for key in self._aiming[name_of(obj)]:
+            if scaler := self._scalers.items.get(key):
+                self._cloud.queue.add(scaler)
+
+    def _deploy_unless_halted(self) -> None:
+        if self._cloud.halted:
+            self._cloud.world.engine.later(RETRY_SECONDS, self._redeploy)
+        else:
+            self._deploy()
 
     def _bound(self, scaler: Json) -> None:
         key, spec, going = key_of(scaler), scaler["spec"], is_going(scaler)
@@ -69,7 +86,9 @@ class Operator:
         target = spec["scaleTargetRef"]
         valid = not going and (target.get("apiVersion"), target["kind"]) == (SET_API, "MachineSet")
         bounds = dict(zip(self._keys, (str(spec["minReplicas"]), str(spec["maxReplicas"]), key), strict=True))
-        for obj in self._sets:
+        self._aiming[target["name"]][key] = None
+        self._targets[key].add(target["name"])
+        for obj in filter(None, [self._sets.items.get(f"{NAMESPACE}/{name}") for name in self._targets[key]]):
             notes = {name: value for name, value in annotations_of(obj).items() if name in self._keys}
             aimed = valid and name_of(obj) == target["name"]
             if notes.get(OWNER, key if aimed else None) != key:

@@ -1,0 +1,194 @@
+"""Removing chosen Machines, which works alike in both APIs.
+
+It takes two writes: mark the Machines with the delete annotation, then lower replicas. The controller, not
+nodeops, then decides which Machines go, so a removal is refused wherever it might decide otherwise.
+`Group.staying` tells from the objects alone how far a removal got, so it can be run again from any point.
+"""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+
+from nodeops.errors import ApiError, Busy, Failed, NodeopsError, OutcomeUnknown, Refused, ignoring
+from nodeops.freshness import follow_up
+from nodeops.kube.objects import Json, Object
+from nodeops.kube.resources import Resource, Right
+from nodeops.model import Instance, NodeGroup
+from nodeops.providers.base import Stale, Write
+from nodeops.providers.machines.changes import REACT_SECONDS, G, Machines, busy_on_conflict
+from nodeops.providers.machines.groups import Group
+from nodeops.providers.machines.objects import Machine
+from nodeops.text import count, some
+from nodeops.waiting import uncancelled
+
+OUR_MARK = "nodeops"  # the value of a delete annotation that we wrote
+FENCE = "nodeops/fence"  # an annotation that we add and take off again, only to change a resourceVersion
+
+
+class RemovesMachines(Machines[G]):
+    def remove(self, group: NodeGroup, instances: Sequence[Instance]) -> Write:
+        wanted = {instance.id for instance in instances}
+        now = self._scalable(self._read(group))
+        _check_victims(now, wanted, group.target or 0)
+        return self._write(lambda: self._remove(group, wanted), self._removal_rights(now))
+
+    def unmark(self, group: NodeGroup) -> Write | None:
+        if not (now := self._find(group)) or not _marked_by_us(now):
+            return None
+        return self._write(lambda: self._unmark(group, self._read(group)), self._removal_rights(now))
+
+    def _removal_rights(self, now: G) -> tuple[Right, ...]:
+        marking = self._machines.rights("patch", now.item.metadata.namespace) if now.machines else ()
+        return (*self._scaling_rights(now), *marking)
+
+    def _remove(self, group: NodeGroup, wanted: set[str]) -> None:
+        now = self._read(group)
+        if not (going := wanted & now.staying.keys()):
+            return
+        size, lowering = max(0, (group.target or 0) - len(going)), False
+        try:
+            self._check_lowering(group, now, going)
+            self._unmark(group, now, keep=going)
+            # Going to zero needs no marks to choose Machines, but they tell `unmark` to fence the lowering.
+            self._mark(now, _unmarked(now, going), OUR_MARK)
+            # Marking many Machines takes time, in which others may have come, failed or been marked.
+            now = self._read(group)
+            self._check_lowering(group, now, going)
+            if _unmarked(now, going) or _marked_by_us(now, keep=going):
+                raise Stale(f"The delete annotations in {group.name} changed meanwhile")
+            lowering = True
+            with busy_on_conflict(group):
+                self._set_replicas(now, size)
+        except Busy:
+            raise  # The marks stay for the next attempt. They are on drained Machines only.
+        except NodeopsError as error:
+            if lowering and isinstance(error, OutcomeUnknown):  # That write may yet land.
+                raise
+            self._withdraw(group)
+            if isinstance(error, ApiError | OutcomeUnknown):
+                problem = f"Nothing was removed from {group.name}: {error.message}"
+                raise Failed(problem, error.advice) from error
+            raise
+        self._see_go(group, going, size)
+
+    def _check_lowering(self, group: NodeGroup, now: G, going: set[str]) -> None:
+        """Raise unless lowering replicas at this moment takes exactly these."""
+        self._check_target(group, self._scalable(now))
+        if not going <= now.staying.keys():
+            raise Stale(f"The Machines of {group.name} changed meanwhile")
+        if not _takes_all(now, going, group.target or 0) and now.controller_is_behind:
+            problem = f"The controller of {group.name} has not yet carried out the last change to it"
+            raise Busy(problem, "Check that the controller is running.", patience=REACT_SECONDS)
+        _check_victims(now, going, group.target or 0)
+
+    def _see_go(self, group: NodeGroup, going: set[str], size: int) -> None:
+        def taken(now: G) -> bool:
+            left = going.intersection(machine.name for machine in now.undeleted)
+            if left and now.target == size and len(now.undeleted) <= size:
+                problem = f"{group.name} shrank to {size}, but its controller took others than {some(left)}"
+                raise Failed(problem, "See which Machines went with `nodeops nodes`.")
+            return not left
+
+        try:
+            self._read_back(group, size, taken)
+        except Failed:
+            self._withdraw(group)
+            raise
+
+    def _withdraw(self, group: NodeGroup) -> None:
+        """Leave no mark of ours to pick the next victim. If this fails, `unmark` finds them later."""
+        with suppress(NodeopsError), uncancelled(), follow_up():
+            self._unmark(group, self._read(group))
+
+    def _unmark(self, group: NodeGroup, now: G, keep: Collection[str] = ()) -> None:
+        if _marked_by_us(now, keep):
+            self._fence(now)
+            now = self._read(group)  # If the lowering landed before the fence, its Machines keep their marks.
+            self._mark(now, _marked_by_us(now, keep), None)
+
+    def _fence(self, now: G) -> None:
+        """Make a lowering of replicas that is still on its way fail, by changing the resourceVersion.
+
+        If it landed after the marks were off, the controller would delete Machines of its own choice.
+        """
+        resource, owner = self._replicas_owner(now)
+        meta = owner.metadata
+
+        def annotate(value: str | None) -> None:
+            self._kube.patch(
+                resource, meta.name, {"metadata": {"annotations": {FENCE: value}}}, meta.namespace
+            )
+
+        try:
+            annotate(meta.resource_version)
+        except ApiError as error:
+            if error.status != 403 or owner is not now.item:
+                raise
+            self._fence_through_scale(now)
+        else:
+            with follow_up():
+                annotate(None)
+
+    def _fence_through_scale(self, now: G) -> None:
+        """For a role that may only scale. Writing the same size again would not change the resourceVersion.
+
+        Applying it under a new field manager does. The next change of size drops that manager again.
+        """
+        meta = now.item.metadata
+        scale: Json = {
+            "apiVersion": "autoscaling/v1",
+            "kind": "Scale",
+            "metadata": {"name": meta.name, "resourceVersion": meta.resource_version},
+            "spec": {"replicas": now.item.spec.replicas},
+        }
+        path, manager = (
+            now.resource.path(meta.name, meta.namespace, "scale"),
+            f"nodeops-{meta.resource_version}",
+        )
+        with ignoring(409):  # The resourceVersion has changed already.
+            self._kube.call("PATCH", path, scale, "application/apply-patch+yaml", fieldManager=manager)
+
+    def _replicas_owner(self, now: G) -> tuple[Resource[Object], Object]:
+        """The object that `_set_replicas` writes."""
+        return Resource(now.resource.api_version, now.resource.plural, Object), now.item
+
+    def _mark(self, now: G, machines: Sequence[Machine], value: str | None) -> None:
+        self._patch_all(machines, {"metadata": {"annotations": dict.fromkeys(now.DELETE_KEYS, value)}})
+
+
+def _takes_all(now: Group, wanted: Collection[str], target: int) -> bool:
+    return len(now.staying) >= target and all(key in wanted for key in now.staying)
+
+
+def _check_victims(now: Group, wanted: Collection[str], target: int) -> None:
+    """Refuse unless marking these and lowering replicas from `target` takes them and no others."""
+    name = now.item.name
+    going = [key for key in now.staying if key in wanted]
+    if not going or _takes_all(now, wanted, target):
+        return
+    if reason := now.ignores_marks(going):
+        raise Refused(*reason)
+    if len(now.staying) != target == now.target:  # In a plan, an earlier step may yet set that target.
+        problem = f"{name} has {count(len(now.staying), 'Machine')} for a target of {target}"
+        advice = f"Try again when they agree, or first scale it to {len(now.staying)}."
+        raise Refused(f"{problem}, so lowering the target might not take the chosen ones", advice)
+    others = [machine for key, machine in now.staying.items() if machine and key not in wanted]
+    if rivals := {machine.name: why for machine in others if (why := now.ties_with_marked(machine))}:
+        kinds = " or ".join(sorted(set(rivals.values())))
+        problem = f"{name} has {kinds} Machines that might go instead: {some(rivals)}"
+        raise Refused(problem, "Remove those first, or with these.")
+    if marked := [machine.name for machine in others if now.marked(machine) and not _ours(now, machine)]:
+        problem = f"Other Machines of {name} are marked for deletion and might go instead: {some(marked)}"
+        raise Refused(problem, f"Remove those first, or take the annotation {now.DELETE_KEYS[0]} off them.")
+
+
+def _unmarked(now: Group, going: Collection[str]) -> list[Machine]:
+    return [m for key, m in now.staying.items() if m and key in going and not now.marked(m)]
+
+
+def _marked_by_us(now: Group, keep: Collection[str] = ()) -> list[Machine]:
+    """Those that lowered replicas have already doomed are left out."""
+    return [m for key, m in now.staying.items() if m and key not in keep and _ours(now, m)]
+
+
+def _ours(now: Group, machine: Machine) -> bool:
+    return machine.metadata.annotations.get(now.DELETE_KEYS[0]) == OUR_MARK
