@@ -332,14 +332,16 @@ def test_a_machine_that_appears_during_a_removal_stops_it(sandbox, provider, cou
     model = rig.api.get(rig.machine_path(victims[0].id))
     kept = {key: model["metadata"][key] for key in ("labels", "ownerReferences")}
     late = model | {"metadata": kept | {"name": "late"}, "spec": model["spec"] | {"providerID": "late"}}
+
+    def replace_the_first():
+        rig.api.delete(rig.machine_path(victims[0].id))
+        rig.api.post(rig.cloud.collection("machines"), late)
+
     write = rig.provider.remove(rig.group("workers"), victims)
     rig.cloud.halted = True
-    with (
-        pytest.raises(Refused),
-        before_write(0, lambda: rig.api.post(rig.cloud.collection("machines"), late)),
-    ):
+    with pytest.raises(Stale), before_write(0, replace_the_first):
         write.send()
-    assert (rig.cloud.size("workers"), rig.marked()) == (8, set())
+    assert (rig.cloud.size("workers"), rig.marked() - {victims[0].id}) == (8, set())
 
 
 @BOTH
@@ -405,7 +407,7 @@ def test_a_change_to_one_group_makes_the_stand_in_look_at_no_other(sandbox, prov
     rig.cloud.resize("workers", 9)  # By the time that this is done, the controllers have come to rest.
     rig.until("workers", 9)
     looked_at = set()
-    rig.cloud.node_labels = lambda machine: looked_at.add(machine["metadata"]["name"]) or {}
+    rig.cloud.node_labels = lambda machine: looked_at.add(machine["metadata"].get("name")) or {}
     rig.cloud.resize("gpu", 1)
     rig.until("gpu", 1)
     assert looked_at >= rig.names("gpu")

@@ -217,7 +217,7 @@ class MachineApi(StandIn):
             random.shuffle(fresh)
             for machine in sorted(fresh, key=self.rank)[: max(0, len(fresh) - wanted)]:
                 self.machines.delete(machine)
-        self.report(holders, holder, [name_of(machine) for machine in counted])
+        self.report(holders, holder, [name_of(machine) for machine in self.counted(self.queue.owned(holder))])
 
     def counted(self, machines: list[Json]) -> list[Json]:
         return list(machines)
