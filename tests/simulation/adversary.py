@@ -1,6 +1,6 @@
 """Whatever else happens while a run is under way: the autoscaler, workloads, a bad network, a kill.
 
-Each seed draws its own mix, with some kinds of trouble left out altogether, because a run that meets all of
+Each run gets its own mix, with some kinds of trouble left out altogether, because a run that meets all of
 them at once fails early and shows little. The odds are higher around writes and waits, and the nodes and
 groups of the present plan are the likelier targets. Nothing here aims at a particular fault.
 """
@@ -15,10 +15,19 @@ from urllib3.exceptions import ProtocolError, ReadTimeoutError
 from nodeops.errors import ApiError
 from nodeops.sandbox.autoscaler.turn import DOOMED
 from nodeops.sandbox.machines import BEHAVIOUR
-from nodeops.sandbox.objects import BUDGETS, DEPLOYMENTS, NODES, PODS, controller_of, is_going, path_of
+from nodeops.sandbox.objects import (
+    BUDGETS,
+    DEPLOYMENTS,
+    NODES,
+    PODS,
+    controller_of,
+    is_going,
+    is_ready,
+    path_of,
+)
 from nodeops.sandbox.web import Rejected
 from nodeops.sandbox.workloads import NAMESPACE, pod_of, workload
-from simulation.truth import REPLICA_SETS, SAFE_TO_EVICT, name_of, risks_of
+from simulation.truth import REPLICA_SETS, SAFE_TO_EVICT, name_of, owner_of, risks_of
 from simulation.virtual_time import scheduler
 
 # How likely each is, beside the others of its table.
@@ -33,10 +42,10 @@ MEDDLING = {
 SPOILING = {"throttle": 5, "lose_request": 2, "lose_reply": 2}
 POD_KINDS = ("managed", "bare", "emptyDir", "protected", "tolerating")
 # The odds that it meddles before a call of this kind, and that it spoils the call.
-ODDS = {"read": (0.004, 0.004), "lock": (0.004, 0.02), "write": (0.06, 0.04), "cloud write": (0.1, 0.25)}
+ODDS = {"read": (0.01, 0.004), "lock": (0.004, 0.02), "write": (0.1, 0.04), "cloud write": (0.1, 0.3)}
 ODDS_IN_A_WAIT = 0.04
 ODDS_AFTER_SPOILING = 0.6
-MOST_MEDDLING = 5  # In one run.
+MOST_MEDDLING = 3  # In one run.
 
 
 class Adversary:
@@ -44,18 +53,27 @@ class Adversary:
         self._rng, self._trace, self._truth, self._witness = rng, trace, truth, witness
         self._before_acting = before_acting
         self._api, self._cloud = truth.box.api, truth.cloud
-        self._meddling, self._spoiling = self._some_of(MEDDLING), self._some_of(SPOILING)
+        self._meddling, self._spoiling = {}, {}
         self._numbers = itertools.count(1)
         self._run, self._left, self._stop = None, 0, None
         self._pinned = {}  # The workloads whose pods come back to one node, by that node.
-        self._drains = []
+        self._drains, self._repairs = [], []
         truth.going_listeners.append(lambda node: scheduler.call_later(0, lambda: self._unpin(node)))
 
     def begin(self, run):
-        """Decide whether this run is to be stopped, and after how many of its writes."""
+        """Decide what this run will meet, and after how many of its writes it is stopped, if at all."""
+        self._meddling, self._spoiling = self._some_of(MEDDLING), self._some_of(SPOILING)
         self._run, self._left = run, MOST_MEDDLING
         how = self._rng.choices([None, "kill", "cancel"], [5, 4, 1])[0]
         self._stop = how and [how, 1 + int(self._rng.expovariate(1 / 4))]
+
+    def between_runs(self):
+        """Most damage is mended, or every later run would fail in the same way."""
+        self._left = 1
+        self.meddle(0.3)
+        if self._rng.random() < 0.7:
+            while self._repairs:
+                self._repairs.pop()()
 
     def rest(self):
         for drain in self._drains:
@@ -82,7 +100,8 @@ class Adversary:
             return self._witness.deliver(run, exchange)
         kind = self._kind_of(exchange)
         meddling, spoiling = ODDS[kind]
-        self.meddle(meddling)
+        # Before the run has begun to write, most meddling would only get its plan refused.
+        self.meddle(meddling if run.writes else meddling / 10)
         self._maybe_stop(run, exchange, kind)
         spoil = self._spoiling and self._rng.random() < spoiling and self._draw(self._spoiling)
         if kind == "lock":
@@ -99,7 +118,8 @@ class Adversary:
             self.meddle(ODDS_AFTER_SPOILING)
 
     def _some_of(self, table):
-        return {name: weight for name, weight in table.items() if self._rng.random() < 0.65}
+        kinds = [self._draw(table) for _ in range(self._rng.choice([0, 1, 1, 1, 2, 4]))]
+        return {kind: table[kind] for kind in kinds}
 
     def _draw(self, table):
         return self._rng.choices(list(table), list(table.values()))[0]
@@ -325,6 +345,15 @@ class Adversary:
         self._say("make new pods never Ready", f"makes new pods of {name_of(replica_set)} never Ready")
         template = {"metadata": {"annotations": {BEHAVIOUR: "never-ready"}}}
         self._api.patch(path_of(REPLICA_SETS, replica_set), {"spec": {"template": template}})
+        self._repairs.append(lambda: self._mend_workload(replica_set))
+
+    def _mend_workload(self, replica_set):
+        self._trace.add("adversary", f"mends {name_of(replica_set)}")
+        template = {"metadata": {"annotations": {BEHAVIOUR: None}}}
+        self._api.patch(path_of(REPLICA_SETS, replica_set), {"spec": {"template": template}})
+        for pod in list(self._truth.pods.values()):
+            if owner_of(pod) == replica_set["metadata"]["uid"] and not is_ready(pod):
+                self._api.delete(path_of(PODS, pod))
 
     def _close_budget(self):
         if not (replica_set := self._some_workload()):
@@ -344,5 +373,12 @@ class Adversary:
             self._api.create(
                 budget | {"spec": {"selector": {"matchLabels": {"app": app}}, "maxUnavailable": 0}}
             )
+
+        def reopen():
+            self._trace.add("adversary", f"opens the budget of {app}")
+            self._api.patch(path, {"spec": {"maxUnavailable": "50%"}})
+
         if seconds:
-            scheduler.call_later(seconds, lambda: self._api.patch(path, {"spec": {"maxUnavailable": "50%"}}))
+            scheduler.call_later(seconds, reopen)
+        else:
+            self._repairs.append(reopen)

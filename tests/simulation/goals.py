@@ -37,7 +37,7 @@ class Goals:
             hit = {
                 one
                 for one in self.unfinished
-                if not request.groups or request.groups[0] in self._groups_of(one)
+                if not request.groups or request.groups[0] in self.groups_of(one.request)
             }
             self._doubtful |= hit
             if done:
@@ -79,18 +79,20 @@ class Goals:
             if not held and not self._truth.autoscaler_runs():
                 yield "the autoscaler is stopped for no group"
             return
-        busy = {group for one in self.unfinished for group in self._groups_of(one)}
         for group in self._truth.groups():
             bounds = self._truth.cloud.bounds(group)
-            if group not in held | busy and bounds not in self._bounds[group]:
+            if group not in held | self.busy_groups() and bounds not in self._bounds[group]:
                 yield f"{group} has the bounds {bounds}, and not {self._bounds[group][-1]}"
 
     def unmet(self, run):
         """A phrase for each way in which the request does not hold now."""
         return list(getattr(self, f"_{run.request.procedure}")(run))
 
-    def _groups_of(self, run):
-        return {*run.request.groups, *map(self._truth.group_of, run.request.nodes)}
+    def groups_of(self, request):
+        return {*request.groups, *map(self._truth.group_of, request.nodes)}
+
+    def busy_groups(self):
+        return {group for run in self.unfinished for group in self.groups_of(run.request)}
 
     def _has_size(self, group, size):
         if (found := self._truth.size(group)) != size:
@@ -124,7 +126,7 @@ class Goals:
 
     def _replace_nodes(self, run):
         yield from self._are_gone([*run.request.nodes, *run.plan.nodes])
-        yield from self._are_filled(run, self._groups_of(run))
+        yield from self._are_filled(run, self.groups_of(run.request))
         runs = [*run.earlier, run]
         starts = [0, *(number + 1 for number, one in enumerate(runs) if one in self._doubtful)]
         yield from min((list(self._kept_sizes(runs[start:])) for start in starts), key=len)

@@ -33,7 +33,7 @@ class Operators:
     def __init__(self, rng, truth, goals):
         self._rng, self._truth, self._goals = rng, truth, goals
         self.theme = rng.choices(list(THEME_ODDS), list(THEME_ODDS.values()))[0]
-        self.runs = rng.randint(4, 6) if self.theme == "night" else rng.randint(2, 3)
+        self.runs = rng.randint(6, 9) if self.theme == "night" else rng.randint(4, 5)
 
     def next_request(self):
         if unfinished := self._goals.unfinished:
@@ -46,7 +46,12 @@ class Operators:
             if reaction == "abandon":
                 groups = last.groups if self._rng.random() < 0.5 else []
                 return Request("abandon", {"group": groups[0]} if groups else {})
-        return self.new_request()
+        # A request for a group that has an unfinished run is mostly refused, so few of those are enough.
+        for _ in range(3):
+            request = self.new_request()
+            if not self._goals.groups_of(request) & self._goals.busy_groups():
+                break
+        return request
 
     def new_request(self):
         theme = THEMES[self.theme]

@@ -48,7 +48,7 @@ class Request:
 class Run:
     """One process, which plans a request and applies it. The lists hold what it really did."""
 
-    number: int
+    number: int | str
     request: Request
     calm: bool = False  # The adversary leaves it alone.
     plan: object = None

@@ -18,7 +18,7 @@ from nodeops.transport import Transport
 from nodeops.waiting import Clock
 from simulation.adversary import Adversary
 from simulation.excuses import Memory
-from simulation.invariants import CLEAN, Invariants
+from simulation.invariants import APPROVED, CLEAN, Invariants
 from simulation.network import network
 from simulation.operators import Operators
 from simulation.records import Request, Run, Trace
@@ -35,6 +35,7 @@ PROVIDERS = {
     "openshift": [{}],
 }
 TIMEOUTS = {"drain_timeout": 45, "timeout": 90}
+RIVAL_ODDS = 0.001  # At each read under the lock.
 LOCK_SECONDS = 35  # By then a dead run's lock has expired.
 LONGEST_SECONDS = 3 * 3600
 CRASH = "no crash"
@@ -77,14 +78,13 @@ class Schedule:
 
     def _story(self):
         self._build()
-        operators = Operators(self._rng, self._truth, self._invariants.goals)
+        operators = self._operators = Operators(self._rng, self._truth, self._invariants.goals)
         self.trace.count("provider", self.provider)
         self._adversary.furnish()
         scheduler.sleep(5)
         for _ in range(operators.runs):
             self._make_run(operators.next_request())
-            for _ in range(2):
-                self._adversary.meddle(0.2)
+            self._adversary.between_runs()
             scheduler.sleep(self._rng.choice([0.1, 3]))
         self._adversary.rest()
         self._put_back()
@@ -146,7 +146,7 @@ class Schedule:
                     run.ending = "blocked"
                     return
                 on_sleep()  # The operator reads the plan.
-                scheduler.sleep(2)
+                scheduler.sleep(0.1 if run.calm else 2)
                 run.applied_at = run.last_look = self.trace.add(run, "applies it")
                 self._invariants.goals.note_start(run)
                 run.outcome = run.plan.apply(confirm=run.plan.cluster, cancel=run.cancel)
@@ -176,8 +176,27 @@ class Schedule:
     def _carry(self, exchange):
         if current().killed:
             raise GreenletExit
+        run = current().process
         self.trace.count("checked", "calls")
-        return self._adversary.carry(current().process, exchange)
+        if not run.calm and not exchange.writes and self._holds_lock(run) and self._rng.random() < RIVAL_ODDS:
+            self._make_rival(run)
+        return self._adversary.carry(run, exchange)
+
+    def _holds_lock(self, run):
+        return (
+            any(write.landed for write in run.writes)
+            and self._truth.lock_holder()
+            and not run.lock_call_spoiled
+        )
+
+    def _make_rival(self, holder):
+        """Someone else tries a request while this run is under way. The lock must keep them out."""
+        rival = Run(f"{holder.number}b", self._operators.new_request(), calm=True)
+        self.trace.count("adversary", "start a rival")
+        scheduler.join(scheduler.spawn(lambda: self._operate(rival), "operator", rival, Memory()))
+        scheduler.kill(rival)
+        if any(write.landed for write in rival.writes):
+            self.trace.violation(APPROVED, f"{rival} wrote while {holder} held the lock")
 
     def _note_goal(self):
         run = self._runs[-1] if self._runs else None
