@@ -7,14 +7,14 @@ import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from nodeops.operations.risks import assess
+from nodeops.operations.victims import choose
 
 from nodeops.kube.fit import Layout
 from nodeops.kube.objects import Volume
 from nodeops.membership.join import state_of
 from nodeops.membership.records import Member
 from nodeops.model import Instance, NodeGroup
-from nodeops.operations.risks import assess
-from nodeops.operations.victims import choose
 from support.objects import budget, node, pod
 
 WEB = {"app": "web"}

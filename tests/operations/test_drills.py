@@ -6,12 +6,12 @@ import pytest
 
 import nodeops
 from nodeops.errors import Cancelled, Failed, Refused
-from nodeops.operations.drills import plans
-from nodeops.operations.step import Inconclusive
+from nodeops.operations.engine.context import Inconclusive
+from nodeops.operations.procedures import drills
 from nodeops.sandbox.engine import wait_for
 from nodeops.sandbox.workloads import workload
 from nodeops.transport import Transport
-from support.changes import age_the_lock, connect, cordoned, once_at, stored
+from support.changes import STOPS, age_the_lock, connect, cordoned, once_at, stored
 
 QUICK = ["--scale-down-unneeded-time=1s", "--scale-down-delay-after-add=1s", "--scan-interval=1s"]
 PATIENT, IMPATIENT = 180, 25  # seconds, for a check that is to pass and for one that is to fail
@@ -86,7 +86,7 @@ def test_scale_out_passes_on_the_other_providers(drill, provider):
 
 @pytest.mark.long
 def test_on_openshift_scale_out_brings_its_own_autoscaler_and_cap(drill, monkeypatch):
-    monkeypatch.setattr(plans, "HELD_LOOPS", 1)
+    monkeypatch.setattr(drills, "HELD_LOOPS", 1)
     drill("openshift", bare=True)
     outcome = connect().plan.drill_scale_out(timeout=PATIENT).apply("sandbox")
     assert set(outcome.checks.values()) == {"passed"}
@@ -104,7 +104,7 @@ def test_scale_out_fails_when_the_cap_is_ignored(drill):
 @pytest.mark.parametrize("provider", ["exoscale", "gke", "clusterapi", "openshift"])
 def test_manual_override_passes(drill, provider):
     drill(provider)
-    outcome = connect().plan.drill_manual_override("workers", timeout=PATIENT).apply("sandbox")
+    outcome = connect().plan.drill_manual_override("workers", allow=STOPS, timeout=PATIENT).apply("sandbox")
     assert outcome.checks == dict.fromkeys(
         ("scale-up", "nodes-ready", "manual-scale", "scale-down"), "passed"
     )
@@ -121,7 +121,7 @@ def test_manual_override_passes(drill, provider):
 )
 def test_each_drill_fails_for_the_right_reason(drill, which, autoscaler, check, said, timeout):
     drill("clusterapi", autoscaler)
-    error = failure(getattr(connect().plan, which)("workers", timeout=timeout))
+    error = failure(getattr(connect().plan, which)("workers", allow=STOPS, timeout=timeout))
     assert said in str(error)
     assert [name for name, result in error.result.checks.items() if result == "failed"] == [check]
 
@@ -142,7 +142,7 @@ def test_an_interrupted_drill_cleans_up(drill):
     drill(autoscaler="never-scales-down")
     cancel = threading.Event()
     stop = once_at("takes back", lambda _: cancel.set())
-    plan = connect().plan.drill_manual_override("workers", timeout=PATIENT)
+    plan = connect().plan.drill_manual_override("workers", allow=STOPS, timeout=PATIENT)
     assert failure(plan, Cancelled, on_progress=stop, cancel=cancel).result.checks["scale-down"] == "skipped"
 
 
@@ -160,10 +160,10 @@ def test_a_later_run_clears_what_a_killed_one_left(drill):
             return super().send_once(service, call, attempt)
 
     box = drill()
-    failure(connect(Dying()).plan.drill_manual_override("workers", timeout=PATIENT), SystemExit)
+    failure(connect(Dying()).plan.drill_manual_override("workers", allow=STOPS, timeout=PATIENT), SystemExit)
     assert stored(box)["stopped"] and box.api.list("/apis/batch/v1/jobs")
     age_the_lock(box)
-    plan = connect().plan.drill_manual_override("workers", timeout=PATIENT)
+    plan = connect().plan.drill_manual_override("workers", allow=STOPS, timeout=PATIENT)
     assert "first clears" in str(plan)
     assert "Drain and remove what the drill added" in str(plan)
     assert set(plan.apply("sandbox").checks.values()) == {"passed"}

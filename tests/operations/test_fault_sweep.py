@@ -11,6 +11,7 @@ from nodeops.sandbox.workloads import moved_in
 from nodeops.transport import Reply, Transport
 from support.changes import (
     AUTOSCALER,
+    STOPS,
     WEB_BUDGET,
     FastClock,
     age_the_lock,
@@ -118,7 +119,7 @@ def replace(box, number, fault):
 def turndown_and_turnup(box, number, fault):
     settle(box)
     size, others = box.cloud.size("batch"), members(box, "workers")
-    down = interrupt_then_repeat(box, lambda plan: plan.turndown("batch"), number, fault)
+    down = interrupt_then_repeat(box, lambda plan: plan.turndown("batch", allow=STOPS), number, fault)
     assert [saved["size"] for saved in stored(box)["down"].values()] == [size]
     assert (members(box, "batch"), box.api.get(AUTOSCALER)["spec"]["replicas"]) == (set(), 0)
     up = interrupt_then_repeat(box, lambda plan: plan.turnup("batch"), number, fault)

@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from nodeops.errors import Refused
-from nodeops.operations.lock import refuse_if_held, who
+from nodeops.operations.engine.lock import refuse_if_held, who
 from nodeops.sandbox.engine import wait_for
 from support.changes import AUTOSCALER, LEASE, age_the_lock, connect, cordoned, members, stored
 from support.command import nodeops, p, record_in, started
@@ -71,7 +71,9 @@ def test_replace_nodes(box):
 
 def test_turndown_and_turnup(box):
     size = box.cloud.size("batch")
-    kill_then_repeat(box, lambda: box.cloud.size("batch") == 0, "turndown", groups="batch")
+    kill_then_repeat(
+        box, lambda: box.cloud.size("batch") == 0, "turndown", groups="batch", allow="stops-autoscaler"
+    )
     assert not members(box, "batch")
     kill_then_repeat(box, lambda: box.cloud.size("batch") == size, "turnup", groups="batch")
     assert (len(members(box, "batch")), box.api.get(AUTOSCALER)["spec"]["replicas"]) == (size, 1)

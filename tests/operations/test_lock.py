@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from nodeops.errors import Failed, Refused
-from nodeops.operations.lock import Lock, who
+from nodeops.operations.engine.lock import Lock, who
 from support.changes import LEASE, before_eviction, connect, members, stored
 
 

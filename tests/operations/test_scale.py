@@ -85,7 +85,7 @@ def test_a_budget_that_closes_mid_drain_leaves_nothing_removed_and_only_others_c
 
 def test_allowing_budgets_breaks_only_those_that_the_plan_named(box):
     set_web_budget(box, 0)
-    plan = shrinking(connect(), box, allow="budgets")
+    plan = shrinking(connect(), box, allow="budgets", drain_timeout=20)
     assert "against its disruption budget" in str(plan.apply("sandbox"))
     assert not set(plan.nodes) & members(box, "workers")
 

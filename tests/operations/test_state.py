@@ -7,9 +7,9 @@ import msgspec
 import pytest
 
 from nodeops.errors import Refused
-from nodeops.operations import planner  # noqa: F401  (it imports every kind of step)
-from nodeops.operations.state import Store
-from nodeops.operations.step import Step, flatten, restore
+from nodeops.operations import steps  # noqa: F401  (It imports every kind of step.)
+from nodeops.operations.engine.step import Step, flatten, restore
+from nodeops.operations.engine.stored_state import Store
 from support.changes import connect
 
 VERSION_1 = (Path(__file__).parents[1] / "data/state-v1.json").read_text()

@@ -4,7 +4,7 @@ import pytest
 
 from nodeops.errors import Failed, Refused
 from nodeops.sandbox.node import Machine, node_of
-from support.changes import AUTOSCALER, before_eviction, connect, cordoned, members, stored
+from support.changes import AUTOSCALER, STOPS, before_eviction, connect, cordoned, members, stored
 
 
 @pytest.fixture
@@ -17,10 +17,10 @@ def replicas(box):
 
 
 def test_where_bounds_are_flags_pausing_stops_the_autoscaler_until_no_group_needs_that(box):
-    plan = connect().plan.pause("workers")
+    plan = connect().plan.pause("workers", allow=STOPS)
     assert "EVERY group" in str(plan)
     plan.apply("sandbox")
-    connect().plan.pause("batch").apply("sandbox")
+    connect().plan.pause("batch", allow=STOPS).apply("sandbox")
     assert connect().plan.scale("workers", 21).steps  # paused, so the bounds do not apply
     plan = connect().plan.resume("workers")
     assert "stays stopped" in str(plan)
@@ -32,26 +32,26 @@ def test_where_bounds_are_flags_pausing_stops_the_autoscaler_until_no_group_need
 
 def test_turnup_restores_what_turndown_saved_however_often_that_ran(box):
     size = box.cloud.size("batch")
-    connect().plan.turndown("batch").apply("sandbox")
+    connect().plan.turndown("batch", allow=STOPS).apply("sandbox")
     assert (members(box, "batch"), replicas(box)) == (set(), 0)
-    assert not connect().plan.turndown("batch").steps
+    assert not connect().plan.turndown("batch", allow=STOPS).steps
     with pytest.raises(Refused, match="turned down"):
         connect().plan.resume("batch")
     connect().plan.scale("batch", 1).apply("sandbox")
-    connect().plan.turndown("batch").apply("sandbox")
+    connect().plan.turndown("batch", allow=STOPS).apply("sandbox")
     connect().plan.turnup().apply("sandbox")
     assert (len(members(box, "batch")), replicas(box), stored(box)["down"]) == (size, 1, {})
     assert not connect().plan.turnup().steps
 
 
 def test_a_budget_that_cannot_hold_blocks_a_turndown(box):
-    (blocker,) = connect().plan.turndown("workers").blockers
+    (blocker,) = connect().plan.turndown("workers", allow=STOPS).blockers
     assert blocker.startswith("budgets") and "shop/web" in blocker
 
 
 def test_every_node_can_go_and_come_back_whatever_happens_overnight(box, monkeypatch):
     sizes = {group: box.cloud.size(group) for group in box.cloud.groups()}
-    connect().plan.turndown(list(sizes), allow="budgets").apply("sandbox")
+    connect().plan.turndown(list(sizes), allow="budgets", drain_timeout=20).apply("sandbox")
     assert box.api.list("/api/v1/nodes") == []
     with monkeypatch.context() as wrong:
         for name, value in box.cloud.env("other-account").items():
@@ -67,7 +67,7 @@ def test_turndown_keeps_the_node_that_it_runs_on(box, monkeypatch):
     own = next(machine.name for machine in box.cloud.members("batch") if machine.registered)
     monkeypatch.setenv("NODEOPS_NODE", own)
     assert "runs on" in connect().plan.remove_nodes(own).blockers[0]
-    connect().plan.turndown("batch").apply("sandbox")
+    connect().plan.turndown("batch", allow=STOPS).apply("sandbox")
     assert members(box, "batch") == {own}
 
 
@@ -75,7 +75,7 @@ def test_a_turndown_that_removed_nothing_puts_everything_back(box):
     cluster = connect()
     cluster.kube.evict = lambda pod: None
     with pytest.raises(Failed, match="not drained"):
-        cluster.plan.turndown("batch", drain_timeout=1).apply("sandbox")
+        cluster.plan.turndown("batch", allow=STOPS, drain_timeout=1).apply("sandbox")
     state = stored(box)
     assert (replicas(box), cordoned(box), state["down"], state["stopped"], state["open"]) == (
         1,
@@ -88,28 +88,29 @@ def test_a_turndown_that_removed_nothing_puts_everything_back(box):
 
 def test_a_failed_turndown_leaves_an_earlier_pause_in_place(sandbox):
     box = sandbox()
-    connect().plan.pause("system").apply("sandbox")
+    connect().plan.pause("system", allow=STOPS).apply("sandbox")
     cluster = connect()
     cluster.kube.evict = lambda pod: None
     with pytest.raises(Failed, match="not drained"):
-        cluster.plan.turndown("batch", drain_timeout=1).apply("sandbox")
+        cluster.plan.turndown("batch", allow=STOPS, drain_timeout=1).apply("sandbox")
     assert (replicas(box), len(stored(box)["stopped"]["groups"])) == (0, 1)
 
 
 def test_a_turndown_s_command_is_pinned(sandbox):
     box = sandbox()
-    plan = connect().plan.turndown("batch")
+    plan = connect().plan.turndown("batch", allow=STOPS)
     assert f"-p from_size 4 -p nodes {','.join(plan.nodes)}" in plan.command
     box.cloud.resize("batch", 5)
     for pin in ({"from_size": 4}, {"nodes": plan.nodes}):
         with pytest.raises(Refused, match="preview"):
-            connect().plan.turndown("batch", **pin)
+            connect().plan.turndown("batch", allow=STOPS, **pin)
 
 
 def test_a_node_that_arrives_during_a_turndown_does_not_cost_the_saved_size(sandbox):
     box, cluster = sandbox(), connect()
     before_eviction(cluster, lambda: box.cloud.resize("batch", 5))
-    cluster.plan.turndown("batch").apply("sandbox")
+    with pytest.raises(Failed, match="batch is at 1 and not at 0"):
+        cluster.plan.turndown("batch", allow=STOPS).apply("sandbox")
     connect().plan.turnup().apply("sandbox")
     assert box.cloud.size("batch") == 4
 
@@ -119,7 +120,7 @@ def test_turnup_takes_over_from_a_turndown_that_got_stuck(sandbox):
     evict = cluster.kube.evict
     cluster.kube.evict = lambda pod: "checkout" in pod.name or evict(pod)
     with pytest.raises(Failed, match="unfinished"):
-        cluster.plan.turndown("batch,workers", allow="budgets", drain_timeout=10).apply("sandbox")
+        cluster.plan.turndown("batch,workers", allow=["budgets", STOPS], drain_timeout=10).apply("sandbox")
     connect().plan.turnup().apply("sandbox")
     assert (box.cloud.size("batch"), box.cloud.size("workers"), replicas(box)) == (4, 8, 1)
     assert not stored(box)["open"] and not stored(box)["down"]
@@ -127,14 +128,14 @@ def test_turnup_takes_over_from_a_turndown_that_got_stuck(sandbox):
 
 def test_deleting_a_group_that_is_down_releases_the_autoscaler(sandbox):
     box = sandbox()
-    connect().plan.turndown("batch").apply("sandbox")
+    connect().plan.turndown("batch", allow=STOPS).apply("sandbox")
     connect().plan.delete("batch").apply("sandbox")
     assert (replicas(box), stored(box)["down"]) == (1, {})
 
 
 def test_turnup_restores_the_autoscaler_even_when_growing_fails(box):
     size = box.cloud.size("batch")
-    connect().plan.turndown("batch").apply("sandbox")
+    connect().plan.turndown("batch", allow=STOPS).apply("sandbox")
     box.cloud.trouble = "quota"
     with pytest.raises(Failed, match="exceeded"):
         connect().plan.turnup("batch").apply("sandbox")
@@ -145,7 +146,7 @@ def test_turnup_restores_the_autoscaler_even_when_growing_fails(box):
 
 
 def test_turnup_leaves_and_reports_what_someone_else_has_changed(box):
-    connect().plan.turndown("batch").apply("sandbox")
+    connect().plan.turndown("batch", allow=STOPS).apply("sandbox")
     box.cloud.resize("batch", 1)
     box.api.patch(AUTOSCALER, {"spec": {"replicas": 2}})
     plan = connect().plan.turnup()

@@ -15,7 +15,7 @@ from nodeops.providers.registry import MODULES
 from nodeops.sandbox import providers
 from nodeops.sandbox.engine import wait_for
 from nodeops.transport import Transport
-from support.changes import connect, cordoned, members, stored, writes
+from support.changes import STOPS, connect, cordoned, members, stored, writes
 from support.providers import Meddling, Restless
 
 # The calls for full membership, given the Nodes. A sandbox holds a few machines besides theirs.
@@ -217,7 +217,7 @@ def test_a_write_that_landed_unanswered_is_read_back_and_not_repeated(box, fault
 
 
 def test_a_write_that_fails_unexplained_has_an_unknown_outcome(box, cluster, monkeypatch):
-    monkeypatch.setattr("nodeops.operations.step.READ_BACK_SECONDS", 0)
+    monkeypatch.setattr("nodeops.operations.engine.context.READ_BACK_SECONDS", 0)
     monkeypatch.setattr("nodeops.providers.hetzner.changes.LOOK_SECONDS", 0)
     plan = grow(cluster, box)
     box.cloud.fail("write", 500)
@@ -292,7 +292,7 @@ def test_bounds_are_set_or_that_is_refused(box, cluster, can):
 def test_a_turndown_is_undone_by_a_turnup_from_elsewhere(box, cluster):
     (ghost,) = (member.name for member in cluster.membership().members if not member.node)
     cluster.plan.remove_nodes([ghost]).apply("sandbox")
-    cluster.plan.turndown("batch").apply("sandbox")
+    cluster.plan.turndown("batch", allow=STOPS).apply("sandbox")
     assert box.cloud.size("batch") == 0
     with connect(Transport(Restless())) as other:
         other.plan.turnup().apply("sandbox")

@@ -14,7 +14,7 @@ from nodeops.sandbox.clouds.hetzner import encoded
 from nodeops.sandbox.engine import wait_for
 from nodeops.sandbox.workloads import moved_in
 from nodeops.transport import Reply, Transport
-from support.changes import age_the_lock, connect, cordoned, members, stored
+from support.changes import STOPS, age_the_lock, connect, cordoned, members, stored
 from support.machine_api import Killed
 from support.providers import Meddling, Restless
 
@@ -74,7 +74,9 @@ def scale_down(box, spoilt):
 
 def turndown_and_turnup(box, spoilt):
     size, bounds, others = box.cloud.size("workers"), box.cloud.bounds("workers"), members(box, "system")
-    down = twice(box, spoilt(), lambda plan: plan.turndown("workers", allow="budgets"))
+    down = twice(
+        box, spoilt(), lambda plan: plan.turndown("workers", allow=["budgets", STOPS], drain_timeout=20)
+    )
     assert (members(box, "workers"), [saved["size"] for saved in stored(box)["down"].values()]) == (
         set(),
         [size],
@@ -139,5 +141,5 @@ def test_a_hetzner_server_is_never_left_switched_off(sandbox, monkeypatch, trans
     box = sandbox("hetzner", nodes=4, bare=True)
     config = box.cloud.cluster_config() | {"defaultSubnetIPRange": "10.0.8.0/24"}
     monkeypatch.setenv("HCLOUD_CLUSTER_CONFIG", encoded(json.dumps(config)))
-    monkeypatch.setattr("nodeops.operations.step.READ_BACK_SECONDS", 1)
+    monkeypatch.setattr("nodeops.operations.engine.context.READ_BACK_SECONDS", 1)
     assert sweep(box, grow_into_a_subnet, transport) == 3

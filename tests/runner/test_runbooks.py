@@ -12,8 +12,8 @@ import pytest
 
 from nodeops.errors import InputError, ReadFailed, Refused
 from nodeops.model import Settings
-from nodeops.operations.planner import PAUSE_IMAGE
-from nodeops.operations.step import Terms
+from nodeops.operations.engine.risks import ApplyOptions
+from nodeops.operations.procedures.drills import PAUSE_IMAGE
 from nodeops.runner import catalog
 from nodeops.runner.demo import RECORDING
 from support.command import pairs_in, run_cells
@@ -36,7 +36,7 @@ def test_a_runbook_is_clean_and_explained(name):
     )
     assert all(parameter.help for parameter in notebook.parameters.values())
     assert name == "postmortem" or set(Settings.__struct_fields__) <= set(notebook.parameters)
-    usual = {"confirm": "", "timeout": Terms().timeout, "drain_timeout": Terms().drain_timeout}
+    usual = {"confirm": "", "timeout": ApplyOptions().timeout, "drain_timeout": ApplyOptions().drain_timeout}
     for key, default in (usual | {"image": PAUSE_IMAGE}).items():
         assert key not in notebook.parameters or notebook.parameters[key].default == default
 

@@ -14,6 +14,7 @@ STATE = "/api/v1/namespaces/kube-system/configmaps/nodeops-state"
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/nodeops"
 WEB_BUDGET = "/apis/policy/v1/namespaces/shop/poddisruptionbudgets/web"
 AUTOSCALER = "/apis/apps/v1/namespaces/kube-system/deployments/cluster-autoscaler"
+STOPS = "stops-autoscaler"  # Pausing one group needs this allowed, where bounds live in flags.
 
 
 class FastClock(Clock):
@@ -92,7 +93,7 @@ def before_eviction(cluster, action):
         with lock:
             if not results:
                 results.append(action())
-        evict(pod)
+        return evict(pod)
 
     cluster.kube.evict = act_then_evict
     return results

@@ -17,7 +17,7 @@ import nodeops
 from nodeops.diagnosis.report import Entry, Postmortem
 from nodeops.errors import Failed
 from nodeops.kube.fit import Layout
-from nodeops.operations.plan import Outcome, StepResult
+from nodeops.operations.engine.outcome import Outcome, StepResult
 from nodeops.views import findings, nodes, tables
 from nodeops.views.catalog import view_of
 from nodeops.views.markup import tag

@@ -17,7 +17,7 @@ from nodeops.membership.bounds import Options, options_of
 from nodeops.membership.records import GROUP_COLUMNS, NODE_COLUMNS, Membership, Row
 from nodeops.membership.resolver import Resolver
 from nodeops.model import NodeGroup, Settings
-from nodeops.operations.state import claimed_groups
+from nodeops.operations.engine.stored_state import claimed_groups
 from nodeops.transport import Transport
 
 if TYPE_CHECKING:

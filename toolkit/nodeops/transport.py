@@ -35,12 +35,16 @@ ATTEMPTS_UNANSWERED = 2  # An operator wants to hear soon that nothing is there.
 Attempt = Callable[[urllib3.Timeout], urllib3.BaseHTTPResponse]
 
 _guard: contextvars.ContextVar[Callable[[], None] | None] = contextvars.ContextVar("guard", default=None)
-_patient = contextvars.ContextVar("patient", default=False)
+_patience = contextvars.ContextVar("patience", default=0.0)
 
 
-def patiently() -> AbstractContextManager[bool]:
-    """Retry each read until its deadline, so that a change under way outlasts a short outage."""
-    return using(_patient, True)
+def patiently(seconds: float) -> AbstractContextManager[float]:
+    """Keep trying each call for this long, so that a change under way outlasts an outage."""
+    return using(_patience, seconds)
+
+
+def patience() -> float:
+    return _patience.get()
 
 
 @contextmanager
@@ -92,7 +96,8 @@ class _NoReply(Exception):
             if not (inner := next((part for part in parts if isinstance(part, BaseException)), None)):
                 break
             chain.append(cause := inner)
-        self.sent = not any(isinstance(one, ConnectTimeoutError | SSLCertVerificationError) for one in chain)
+        self.untrusted = any(isinstance(one, SSLCertVerificationError) for one in chain)
+        self.sent = not self.untrusted and not any(isinstance(one, ConnectTimeoutError) for one in chain)
         self.why = (
             "timed out" if "timed out" in str(cause) else getattr(cause, "strerror", None) or str(cause)
         )
@@ -140,16 +145,16 @@ class Transport:
         return reply
 
     def _read_with_retries(self, service: Service, call: ApiCall, attempt: Attempt) -> "Reply | _NoReply":
-        give_up = self.clock.now() + 2 * self.timeout
+        give_up = self.clock.now() + max(2 * self.timeout, patience())
 
         def worth_retrying(result: Reply | _NoReply) -> bool:
             if isinstance(result, _NoReply):
-                return True
+                return not result.untrusted
             return result.status >= 500 or (result.status >= 400 and service.busy(result))
 
         def enough(state: tenacity.RetryCallState) -> bool:
             most = ATTEMPTS if isinstance(_last(state), Reply) else ATTEMPTS_UNANSWERED
-            tired = state.attempt_number >= most and not _patient.get()
+            tired = state.attempt_number >= most and not patience()
             return tired or self.clock.now() + state.upcoming_sleep >= give_up
 
         return tenacity.Retrying(
@@ -192,6 +197,8 @@ def _unanswered(service: Service, call: ApiCall, failure: _NoReply) -> NodeopsEr
         return OutcomeUnknown(f"{service.name} did not answer {call} ({scrub(failure.why)})")
     address = urlsplit(call.url).netloc.rpartition("@")[2]
     message = scrub(f"Cannot reach {service.name} at {address}: {failure.why}")
+    if failure.untrusted:
+        return ApiError(message, "Check the certificate authority, and the server name that is expected.")
     kind = Busy if call.writes else ApiError
     return kind(message, "Check the address, your network or VPN, and try again.")
 

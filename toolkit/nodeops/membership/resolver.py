@@ -31,7 +31,7 @@ from nodeops.waiting import check_cancelled, start
 KEEP_SECONDS = 30.0
 EARLY_SECONDS = 5.0  # at least this long between two reloads for an unknown Node
 
-Claims = Mapping[str, Place | None]  # see `operations.state.claimed_groups`
+Claims = Mapping[str, Place | None]  # see `operations.engine.stored_state.claimed_groups`
 
 
 class Resolver:

@@ -1,19 +1,23 @@
-"""Check what a plan is asked for. Plain papermill guesses types, so nothing here trusts an annotation."""
+"""Checks what a plan is asked for. Plain papermill guesses types, so nothing here trusts an annotation."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from typing import TypedDict, TypeVar
 
-from nodeops.errors import InputError, Refused
-from nodeops.model import Record
-from nodeops.operations.risks import RISKS
-from nodeops.operations.step import Terms
+from nodeops.errors import InputError
+from nodeops.operations.engine.procedure import Pins
+from nodeops.operations.engine.risks import ALLOWANCES, NAMED_BUDGET, ApplyOptions
 from nodeops.text import some, suggest
 
 T = TypeVar("T")
 
-MOST_NODES = 15_000  # in one group: the most that any provider allows in a whole cluster
-PREVIEW_AGAIN = "Run it without `confirm`, `from_size` and `nodes` for a new plan."
+MOST_NODES = 15_000  # In one group. No provider allows more in a whole cluster.
+_WORD = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
+_LABEL_KEY = re.compile(rf"([a-z0-9]([a-z0-9.-]{{0,251}}[a-z0-9])?/)?{_WORD}", re.ASCII)
+_LABEL_VALUE = re.compile(rf"({_WORD})?", re.ASCII)
+_NAMED_BUDGET = re.compile(rf"{NAMED_BUDGET}[^/\s]+/[^/\s]+")
+
 Names = str | Sequence[str]
 Numbers = int | Sequence[int]
 
@@ -24,41 +28,25 @@ class Options(TypedDict, total=False):
     timeout: float
 
 
-class Pins(Record, frozen=True):
-    """What a preview showed. Its command repeats them, and is refused if they no longer hold."""
-
-    nodes: Sequence[str] = ()
-    from_size: Sequence[int] = ()
-
-    @classmethod
-    def of(cls, nodes: Names, from_size: Numbers) -> "Pins":
-        return cls(names_in("nodes", nodes, required=False), numbers_in("from_size", from_size))
-
-    def require_sizes(self, sizes: Sequence[int | None]) -> None:
-        if self.from_size and list(self.from_size) != list(sizes):
-            now, then = some(map(str, sizes)), some(map(str, self.from_size))
-            raise Refused(f"The size is at {now}, not at {then} as it was for the preview", PREVIEW_AGAIN)
-
-    def require_nodes(self, nodes: Sequence[str]) -> None:
-        if self.nodes and (odd := set(self.nodes) ^ set(nodes)):
-            raise Refused(
-                f"The nodes that go are not those of the preview: {some(sorted(odd))}", PREVIEW_AGAIN
-            )
+def pins_of(nodes: Names, from_size: Numbers) -> Pins:
+    return Pins(names_in("nodes", nodes, required=False), numbers_in("from_size", from_size))
 
 
-def terms_of(options: Options) -> Terms:
+def options_of(options: Options) -> ApplyOptions:
     if unknown := sorted(options.keys() - Options.__annotations__.keys()):
         raise InputError(f"There is no option `{unknown[0]}`", suggest(unknown[0], Options.__annotations__))
     allow = names_in("allow", options.get("allow", ()), required=False)
-    for risk in allow:
-        if risk not in RISKS:
-            raise InputError(f"{risk!r} is not a risk that can be allowed", f"Choose from: {some(RISKS)}.")
-    usual = Terms()
+    for word in allow:
+        if word not in ALLOWANCES and not _NAMED_BUDGET.fullmatch(word):
+            choices = some([*ALLOWANCES, f"{NAMED_BUDGET}NAMESPACE/NAME"], most=len(ALLOWANCES) + 1)
+            advice = f"{suggest(word, ALLOWANCES)}Choose from: {choices}."
+            raise InputError(f"{word!r} is not a risk that can be allowed", advice)
+    usual = ApplyOptions()
     waits = options.get("drain_timeout", usual.drain_timeout), options.get("timeout", usual.timeout)
     for wait in waits:
         if type(wait) not in (int, float) or not 0 < wait < math.inf:
             raise InputError(f"A timeout must be a number of seconds above 0, not {wait!r}")
-    return Terms(tuple(allow), *waits)
+    return ApplyOptions(tuple(allow), *waits)
 
 
 def _listed(value: T | Sequence[T] | None) -> list[T]:
@@ -102,3 +90,14 @@ def numbers_in(parameter: str, value: int | Sequence[int]) -> list[int]:
     if parameter == "size" and not given:
         raise InputError("`size` is required", "It is the total number of nodes that the group should have.")
     return [number(parameter, one) for one in given]
+
+
+def check_labels(labels: Mapping[str, str | None]) -> None:
+    for key, value in labels.items():
+        if not (isinstance(key, str) and _LABEL_KEY.fullmatch(key)):
+            raise InputError(
+                f"{key!r} is not a valid label key", "Write it like `team` or `example.com/team`."
+            )
+        if value is not None and not (isinstance(value, str) and _LABEL_VALUE.fullmatch(value)):
+            advice = "Use up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end."
+            raise InputError(f"{value!r} is not a valid value for label {key}", advice)

@@ -18,8 +18,8 @@ from nodeops.cluster import Cluster
 from nodeops.errors import InputError, NodeopsError, Refused
 from nodeops.kube.objects import Json
 from nodeops.model import Settings
-from nodeops.operations.arguments import terms_of
-from nodeops.operations.proposing import cluster_name
+from nodeops.operations.arguments import options_of
+from nodeops.operations.engine.propose import cluster_name
 from nodeops.providers.registry import MODULES
 from nodeops.runner import catalog, rights
 from nodeops.runner.parameters import checked
@@ -167,7 +167,7 @@ def _check(wanted: Wanted, name: str) -> None:
 def _check_values(values: Mapping[str, Any]) -> None:
     """What would fail in any cluster must fail now, and not at the scheduled hour."""
     options: Any = {name: values[name] for name in ("allow", "drain_timeout", "timeout") if name in values}
-    terms_of(options)
+    options_of(options)
     for name, value in values.items():
         if any(isinstance(n, int) and n < 0 for n in (value if isinstance(value, list) else [value])):
             raise InputError(f"`{name}` must be a whole number from 0 up, not {value!r}")

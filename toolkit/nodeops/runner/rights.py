@@ -13,8 +13,8 @@ from nodeops.capture import reading as snapshot
 from nodeops.kube.objects import Json
 from nodeops.kube.read_layout import LAYOUT_RIGHTS
 from nodeops.kube.resources import NODES, PODS, Right
-from nodeops.operations import drain, groups, pausing, proposing, replacements, reviewing, state
-from nodeops.operations.drills import checks, load
+from nodeops.operations.engine import cordons, jobs, preflight, propose, stored_state
+from nodeops.operations.steps import autoscaling, drill_checks, drill_load, group, replacements
 from nodeops.providers.registry import MODULES
 
 RBAC = "rbac.authorization.k8s.io"
@@ -24,21 +24,22 @@ def needed(
     needs: Collection[str], providers: Collection[str], values: Mapping[str, Any], deployment: tuple[str, str]
 ) -> set[Right]:
     """`values` are the run's parameters, and `deployment` is the autoscaler's namespace and name."""
-    claims = (right for right in state.RIGHTS if right.verb == "get")
+    claims = (right for right in stored_state.RIGHTS if right.verb == "get")
     # A provider that stores no bounds has no `pause`, and pausing then stops the autoscaler.
     by_flags = not providers or any("pause" not in MODULES[name].RIGHTS for name in providers)
-    stopping = pausing.deployment_rights(*deployment) * by_flags
-    forced = drain.FORCE_RIGHTS * ("budgets" in values.get("allow", ()))
+    stopping = autoscaling.deployment_rights(*deployment) * by_flags
+    may_delete = any(word.partition(":")[0] == "budgets" for word in values.get("allow", ()))
+    forced = preflight.BREAK_BUDGET_RIGHTS if may_delete else ()
     own = {
         "read": (*NODES.rights("list watch"), *autoscaler.RIGHTS, *claims),
         "snapshot": snapshot.RIGHTS,
-        "change": (*reviewing.RIGHTS, *proposing.NAME_RIGHTS),
-        "remove": (*drain.RIGHTS, *LAYOUT_RIGHTS, *replacements.RIGHTS, *forced),
-        "uncordon": (right for right in drain.RIGHTS if right.resource == NODES.plural),
-        "label": groups.LABEL_RIGHTS,
+        "change": (*preflight.CHANGE_RIGHTS, *propose.NAME_RIGHTS),
+        "remove": (*preflight.DRAIN_RIGHTS, *jobs.RIGHTS, *LAYOUT_RIGHTS, *replacements.RIGHTS, *forced),
+        "uncordon": cordons.RIGHTS,
+        "label": group.LABEL_RIGHTS,
         "pause": (*stopping, *PODS.rights("list", deployment[0]) * by_flags),
         "resume": stopping,
-        "load": (*load.rights(values.get("namespace")), *checks.RIGHTS),
+        "load": (*drill_load.rights(values.get("namespace")), *drill_checks.RIGHTS),
     }
     tables: list[Mapping[str, Iterable[Right]]] = [own, *(MODULES[name].RIGHTS for name in providers)]
     return {right for table in tables for need in needs for right in table.get(need, ())}

@@ -24,7 +24,8 @@ from nodeops.runner.terminal import silence_libraries
 if TYPE_CHECKING:
     from nodeops.cluster import Cluster
     from nodeops.diagnosis.live.answer import Why
-    from nodeops.operations.plan import Outcome, Plan, Progress
+    from nodeops.operations.engine.outcome import Outcome, Progress
+    from nodeops.operations.engine.plan import Plan
 
 FOLDER_VARIABLE = "NODEOPS_OUT"
 _INJECTED = "# Parameters\n"  # how papermill begins the cell that it adds
@@ -108,7 +109,7 @@ class Runbook:
 def as_data(result: object) -> Any:
     """Plain data for `result.json`."""
     from nodeops.membership.records import GROUP_COLUMNS, NODE_COLUMNS, Membership
-    from nodeops.operations.plan import Plan
+    from nodeops.operations.engine.plan import Plan
 
     if isinstance(result, Membership):
         result = {
@@ -126,7 +127,7 @@ def as_data(result: object) -> Any:
 
 
 def _pending(plan: "Plan") -> list[dict[str, Any]]:
-    from nodeops.operations.plan import StepResult
+    from nodeops.operations.engine.outcome import StepResult
 
     return [as_data(StepResult("", step, "pending")) for step in plan.steps]
 

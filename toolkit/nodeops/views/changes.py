@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
-from nodeops.operations.plan import Outcome, Plan, Progress, StepResult
-from nodeops.text import count
+from nodeops.operations.engine.outcome import Outcome, Progress, StepResult
+from nodeops.operations.engine.plan import Plan
+from nodeops.text import count, some
 from nodeops.views.markup import Child, join, tag
 from nodeops.views.parts import View, badge, callout, ending, heading, muted, notes, sentence, title
 from nodeops.views.tables import duration, searchable, table
@@ -70,8 +71,29 @@ def outcome(outcome: Outcome) -> View:
             tag("div.tools", groups) if len(groups) > 1 else None,
             table(("state", "group", "step", "took"), rows, "There was nothing to do."),
             notes(outcome.notes),
+            _effects(outcome),
         )
     ]
+
+
+def _effects(outcome: Outcome) -> Markup:
+    """All that did happen, however the run ended."""
+    parts: list[Child] = []
+    if outcome.size_changes:
+        rows = [
+            (
+                one.group,
+                one.before,
+                "not known" if one.after is None else one.after,
+                some(one.removed) or None,
+            )
+            for one in outcome.size_changes
+        ]
+        parts += [heading("Size changes"), table(("group", "from", "to", "removed"), rows)]
+    if outcome.evictions:
+        evictions = [(one.pod, one.node, one.how) for one in outcome.evictions]
+        parts += [heading("Pods that were evicted"), searchable(("pod", "from node", "how"), evictions)]
+    return join(parts)
 
 
 def _checks(outcome: Outcome) -> Markup:

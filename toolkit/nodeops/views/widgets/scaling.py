@@ -11,13 +11,17 @@ from functools import partial
 from nodeops.cluster import Cluster
 from nodeops.errors import InputError, Refused
 from nodeops.membership.records import Membership
-from nodeops.operations.plan import Plan, Progress
-from nodeops.operations.risks import RISKS
+from nodeops.operations.engine.outcome import Progress
+from nodeops.operations.engine.plan import Plan
+from nodeops.operations.engine.risks import ALLOWANCES
 from nodeops.views import changes, membership, nodes
 from nodeops.views.markup import join, tag
 from nodeops.views.parts import View, as_of, heading, missing, title
 from nodeops.views.widgets.forms import Fields, choice, field, form, submit, tick, whole
 from nodeops.views.widgets.panel import Panel
+
+# The panel neither replaces nodes nor pauses groups, so the risks of those cannot arise.
+RISKS = [word for word in ALLOWANCES if word not in ("other-zone", "stops-autoscaler", "evicts-controller")]
 
 
 class ScalePanel(Panel):
@@ -111,10 +115,7 @@ class ScalePanel(Panel):
     def _draw_form(self, disabled: bool) -> None:
         asked = self._asked
         group = asked.get("group", "")
-        risks = (
-            tick(risk, risk, risk in asked, f"Accept evicting pods that {harm}")
-            for risk, harm in RISKS.items()
-        )
+        risks = (tick(risk, risk, risk in asked, f"Accept that {ALLOWANCES[risk]}") for risk in RISKS)
         controls = (
             choice("Group", "group", dict.fromkeys(("", *self._groups, group)), group),
             field("New total size", "size", asked["size"], type="number", min=0),

@@ -1,0 +1,121 @@
+"""One fresh and complete reading of the cluster: what a plan is made from, and is checked against again.
+
+No change is made on a partial picture. So whatever could not be read raises here, where a read for display
+would show what it has.
+"""
+
+import os
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from nodeops.errors import ApiError, ReadFailed, Refused
+from nodeops.kube.fit import Departure, Layout
+from nodeops.kube.read_layout import read_layout
+from nodeops.membership.records import GroupView, Member
+from nodeops.membership.resolver import Resolver
+from nodeops.model import NodeGroup
+from nodeops.operations.engine.hazards import Assessment, HazardFinder
+from nodeops.operations.engine.jobs import Jobs
+from nodeops.operations.engine.stored_state import Before, digest, read_state
+from nodeops.providers.base import Rereads
+from nodeops.waiting import start
+
+
+@contextmanager
+def refusing_failed_reads() -> Iterator[None]:
+    try:
+        yield
+    except (ApiError, ReadFailed) as error:
+        raise Refused(f"Nothing was changed, because a read failed: {error.message}", error.advice) from error
+
+
+def living(view: GroupView) -> dict[str, Member]:
+    """The members that count towards the target, by instance ID."""
+    return {m.instance.id: m for m in view.members if m.instance and m.instance.state != "deleting"}
+
+
+def target_of(view: GroupView) -> int:
+    if view.group.target is None:
+        raise ReadFailed(f"The provider did not give the size of {view.group.name}")
+    return view.group.target
+
+
+def before(view: GroupView) -> Before:
+    return Before(view.group.name, view.group.target, digest(sorted(living(view))))
+
+
+class ClusterState:
+    def __init__(self, resolver: Resolver) -> None:
+        self.resolver = resolver
+        self.kube = resolver.kube
+        stored = start(lambda: read_state(self.kube))
+        self.membership = resolver.refresh()
+        self.stored = stored.result()
+        self.autoscaler = self.membership.autoscaler
+        self._by_id = {view.group.id: view for view in self.membership.groups}
+        # A later failed read makes the resolver forget a provider, and a run must still clean up with it.
+        self._providers = {view.group.id: resolver.provider(view.group) for view in self.membership.groups}
+        self._assessed: dict[tuple[tuple[str, str | None], ...], Assessment] = {}
+
+    def group(self, name: str) -> GroupView:
+        """A group that may be changed: one that the cloud has told us about just now."""
+        view = self._by_id.get(name) or self.membership.group(name)
+        if view.error and view.source != "unknown":
+            raise ReadFailed(view.error)
+        if view.source != "cloud":
+            problem = f"{view.group.name} is known only from labels or the autoscaler, so it is read-only"
+            raise Refused(problem, f"Change it with {view.group.provider}'s own tools.")
+        target_of(view)
+        return view
+
+    def find(self, group_id: str) -> GroupView | None:
+        """The group with this ID, or None if it is certain that there is none."""
+        if group_id in self._by_id:
+            return self.group(group_id)
+        self.require_clouds()
+        return None
+
+    def provider(self, group: NodeGroup) -> object:
+        return self._providers.get(group.id)
+
+    def require_capability(self, group: NodeGroup, capability: type, to: str) -> Any:
+        """The group's provider, if it has this capability. `to` completes "nodeops cannot ..."."""
+        provider = self.provider(group)
+        if not isinstance(provider, Rereads) or not isinstance(provider, capability):
+            raise Refused(f"nodeops cannot {to} on {group.provider}", "Use the provider's own tools.")
+        return provider
+
+    def require_clouds(self) -> None:
+        if error := next((cloud.error for cloud in self.membership.clouds if cloud.error), None):
+            raise ReadFailed(error)
+
+    def require_autoscaler(self) -> None:
+        """Bounds that we could not read are not the same as none."""
+        if self.autoscaler.gaps:
+            raise ReadFailed(str(self.autoscaler.gaps[0]))
+
+    @cached_property
+    def layout(self) -> Layout:
+        return read_layout(self.kube, self.membership.nodes)
+
+    @cached_property
+    def hazards(self) -> HazardFinder:
+        return HazardFinder(self.layout, Jobs(self.kube))
+
+    def assess(self, departures: Sequence[Departure]) -> Assessment:
+        """The answer is kept, because a plan asks again about the victims that were just chosen."""
+        key = tuple((one.node.name, one.successor) for one in departures)
+        if key not in self._assessed:
+            self._assessed[key] = self.hazards.assess(departures) if departures else Assessment()
+        return self._assessed[key]
+
+    def runs_us(self, member: Member) -> bool:
+        """Whether this very process runs on that Node."""
+        host = socket.gethostname()
+        if member.name in (os.environ.get("NODEOPS_NODE"), host):
+            return True
+        in_a_pod = "KUBERNETES_SERVICE_HOST" in os.environ
+        return in_a_pod and any(pod.name == host for pod in self.layout.pods_on(member.name))

@@ -1,0 +1,90 @@
+"""Cordons nodes for a run, and gives them back when the run stops without removing them.
+
+A cordon of ours carries an annotation that names the run, set in the same write. That is how we undo only
+our own, also after a crash and from another machine.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+
+from nodeops.errors import ApiError, ReadFailed, ignoring
+from nodeops.kube.client import Kube
+from nodeops.kube.objects import Node
+from nodeops.kube.resources import NODES
+from nodeops.operations.engine.cluster_state import ClusterState
+from nodeops.operations.engine.context import StepContext
+from nodeops.operations.engine.writes import persist
+from nodeops.providers.base import Unmarks, Write
+from nodeops.providers.registry import MODULES
+from nodeops.text import some
+from nodeops.waiting import each
+
+CORDONED_BY = "nodeops/cordoned-by"
+RIGHTS = NODES.rights("get patch")
+
+
+def cordon(context: StepContext, group: str, name: str) -> None:
+    """Anyone else's cordon is left as it is."""
+    _set(context.kube, name, f"{context.run_id} {group}", lambda node: not node.spec.unschedulable)
+
+
+def cordoned_by(run_id: str, nodes: Iterable[Node], groups: Collection[str]) -> list[Node]:
+    marks = {f"{run_id} {group}" for group in groups}
+    return [node for node in nodes if node.metadata.annotations.get(CORDONED_BY) in marks]
+
+
+def unmarking(cluster: ClusterState, group: str) -> Write | None:
+    """The write that takes our delete marks off this group's machines, where its provider has any."""
+    if (view := cluster.find(group)) and isinstance(provider := cluster.provider(view.group), Unmarks):
+        return provider.unmark(view.group)
+    return None
+
+
+def release_nodes(context: StepContext, groups: Collection[str]) -> None:
+    """Take off this run's delete marks and cordons. A Node whose machine is being deleted stays cordoned.
+
+    The marks go first: a marked machine that runs pods again would be the next to be deleted.
+    """
+    cluster, run_id = context.cluster, context.run_id
+    if any("unmark" in MODULES[cloud.provider].RIGHTS for cloud in cluster.membership.clouds):
+        each(lambda group: context.send(lambda: unmarking(cluster, group)), groups)
+    nodes = context.kube.list(NODES) if groups else []
+
+    def release(group: str) -> None:
+        if not (ours := cordoned_by(run_id, nodes, [group])):
+            return
+        going = _being_deleted(context, group, ours)
+        if going:
+            context.note(f"These stay cordoned, because their machines are being deleted: {some(going)}.")
+        each(
+            lambda name: _set(
+                context.kube, name, None, lambda now: bool(cordoned_by(run_id, [now], [group]))
+            ),
+            [node.name for node in ours if node.name not in going],
+        )
+
+    each(release, groups)
+
+
+def _being_deleted(context: StepContext, group: str, nodes: list[Node]) -> list[str]:
+    """The cloud may be what has failed. The nodes are needed back all the same, so that is only noted."""
+    try:
+        view = context.find(group, nodes)
+    except (ApiError, ReadFailed) as error:
+        context.note(
+            f"{some(node.name for node in nodes)} were uncordoned without knowing whether the cloud is "
+            f"deleting them: {error.message}"
+        )
+        return []
+    members = view.members if view else ()
+    staying = {m.name for m in members if m.instance and m.instance.state != "deleting"}
+    return [node.name for node in nodes if node.name not in staying]
+
+
+def _set(kube: Kube, name: str, mark: str | None, due: Callable[[Node], bool]) -> None:
+    def attempt() -> None:
+        if (node := kube.get(NODES, name)) and due(node):
+            metadata = {"resourceVersion": node.metadata.resource_version, "annotations": {CORDONED_BY: mark}}
+            kube.patch(NODES, name, {"metadata": metadata, "spec": {"unschedulable": bool(mark) or None}})
+
+    with ignoring(404):
+        persist(kube, attempt)

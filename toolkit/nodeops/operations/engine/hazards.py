@@ -1,0 +1,231 @@
+"""Finds what removing some nodes would cost: which pods move, and what would be lost, stranded or held.
+
+A plan asks this about its victims, a shrink asks it to choose them, and a drain asks again about whatever
+it finds on a node. So all three judge by the same rules.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
+
+from nodeops.kube.fit import Departure, Layout
+from nodeops.kube.objects import HOSTNAME_LABEL, Budget, Node, Pod, Requirement, Volume
+from nodeops.model import Record, Taint
+from nodeops.operations.engine.jobs import Jobs
+from nodeops.operations.engine.risks import Hazard
+
+SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+_DO_NOT_DISRUPT = ("karpenter.sh/do-not-disrupt", "karpenter.sh/do-not-evict")  # The second is its old name.
+_CONTROL_PLANE_KEYS = frozenset(
+    (
+        *(f"node-role.kubernetes.io/{role}" for role in ("control-plane", "controlplane", "master", "etcd")),
+        "node.kubernetes.io/microk8s-controlplane",
+    )
+)
+_CONTROL_PLANE_COMPONENTS = ("etcd", "kube-apiserver")
+_CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+
+
+class Move(Record, frozen=True):
+    """A pod that a drain would evict."""
+
+    pod: str
+    node: str
+    owner: str | None
+    risks: tuple[str, ...]
+
+
+class Assessment(Record, frozen=True):
+    pods: tuple[Pod, ...] = ()  # Those that are evicted.
+    hazards: tuple[Hazard, ...] = ()
+    budgets: frozenset[str] = frozenset()  # Those that cannot hold.
+    stranded: frozenset[str] = frozenset()  # The UIDs of the controllers that would have a pod with no room.
+
+    def moves(self) -> tuple[Move, ...]:
+        risks: dict[str, dict[str, None]] = defaultdict(dict)
+        for hazard in self.hazards:
+            risks[hazard.pod][hazard.risk] = None
+        return tuple(
+            Move(pod.key, pod.spec.node_name, _owner_name(pod), tuple(risks.get(pod.key, ())))
+            for pod in self.pods
+        )
+
+
+def to_evict(pods: Iterable[Pod]) -> list[Pod]:
+    return [p for p in pods if not (p.finished or p.stays_with_node or p.metadata.deletion_timestamp)]
+
+
+def tolerates_cordon(pod: Pod) -> bool:
+    return any(toleration.tolerates(_CORDON) for toleration in pod.spec.tolerations)
+
+
+def is_control_plane(node: Node, pods: Iterable[Pod]) -> bool:
+    """By its role, or by its static pods where nobody has labelled it."""
+    roles = {key for key, value in node.metadata.labels.items() if value != "false"}
+    if not _CONTROL_PLANE_KEYS.isdisjoint((*roles, *(taint.key for taint in node.spec.taints))):
+        return True
+    return any(
+        pod.metadata.labels.get("component") in _CONTROL_PLANE_COMPONENTS and pod.stays_with_node
+        for pod in pods
+    )
+
+
+class HazardFinder:
+    def __init__(self, layout: Layout, jobs: Jobs) -> None:
+        self._layout = layout
+        self._jobs = jobs
+
+    def assess(self, departures: Sequence[Departure]) -> Assessment:
+        """Everything that stands against these Nodes going together."""
+        nodes = [departure.node for departure in departures]
+        pods = to_evict(pod for node in nodes for pod in self._layout.pods_on(node.name))
+        placement = self._layout.place([pod for pod in pods if pod.controller], departures)
+        homeless = [
+            _about(pod, risk, reasons[pod.key])
+            for risk, reasons in (("no-room", placement.no_room), ("unknown-room", placement.cannot_tell))
+            for pod in pods
+            if pod.key in reasons
+        ]
+        held = list(self._held_by_budgets(pods, placement.no_room))
+        own = self.on_nodes(nodes, [pod for node in nodes for pod in self._layout.pods_on(node.name)])
+        return Assessment(
+            pods=tuple(pods),
+            hazards=(*own, *homeless, *(hazard for hazard, _ in held)),
+            budgets=frozenset(budget for _, budget in held),
+            stranded=frozenset(p.controller.uid for p in pods if p.controller and p.key in placement.no_room),
+        )
+
+    def alone(self, node: Node) -> list[Hazard]:
+        """What stands against this Node going, wherever its pods would move to. It looks for no room."""
+        pods = self._layout.pods_on(node.name)
+        held = self._held_by_budgets(to_evict(pods), ())
+        return [*self.on_nodes([node], pods), *(hazard for hazard, _ in held)]
+
+    def on_nodes(self, nodes: Sequence[Node], pods: Sequence[Pod]) -> list[Hazard]:
+        """The hazards that lie in these Nodes, and in these pods of theirs."""
+        on_node = defaultdict(list)
+        for pod in pods:
+            on_node[pod.spec.node_name].append(pod)
+        moving = to_evict(pods)
+        return [
+            *(hazard for node in nodes for hazard in self._of_node(node, on_node[node.name])),
+            *(hazard for pod in moving for hazard in self._of_pod(pod)),
+            *(_about(pod, "jobs", why, grave=True) for pod, why in self._jobs.endangered(moving)),
+        ]
+
+    def _of_node(self, node: Node, pods: Sequence[Pod]) -> Iterator[Hazard]:
+        name, annotations = node.name, node.metadata.annotations
+        if is_control_plane(node, pods):
+            yield Hazard("control-plane", name, name, grave=True)
+        for key in (SCALE_DOWN_DISABLED, *_DO_NOT_DISRUPT):
+            if annotations.get(key, "").lower() == "true":
+                yield Hazard("protected", f"node {name} ({key})", name, grave=True)
+        for volume in self._pinned_to(node):
+            claim = volume.spec.claim_ref
+            whose = f" (claim {claim.namespace}/{claim.name})" if claim else ""
+            yield Hazard("local-data", f"volume {volume.name}{whose} on {name}", name, grave=True)
+        # Karpenter honours this on a DaemonSet's pod too. Any value but "false" may be a duration.
+        for pod in pods:
+            for key in _DO_NOT_DISRUPT if not pod.metadata.deletion_timestamp else ():
+                if pod.metadata.annotations.get(key, "false").lower() != "false":
+                    yield _about(pod, "protected", key, grave=True)
+
+    def _of_pod(self, pod: Pod) -> Iterator[Hazard]:
+        if not pod.controller:
+            yield _about(pod, "unmanaged")
+        if pod.metadata.annotations.get(SAFE_TO_EVICT, "").lower() == "false":
+            yield _about(pod, "protected", f"{SAFE_TO_EVICT}=false", grave=True)
+        for mount in pod.spec.volumes:
+            if mount.empty_dir or mount.host_path:
+                yield _about(pod, "local-data", "emptyDir" if mount.empty_dir else "hostPath")
+                break
+        for volume in self._layout.volumes_of(pod):
+            if volume.spec.local or volume.spec.host_path or _node_requirements(volume):
+                yield _about(pod, "local-data", f"volume {volume.name}", grave=True)
+
+    @cached_property
+    def _volumes_by_label(self) -> dict[tuple[str, str] | None, list[Volume]]:
+        """The volumes that live on nodes, by each label that can name such a node. None holds the rest."""
+        index: dict[tuple[str, str] | None, list[Volume]] = defaultdict(list)
+        for volume in self._layout.volumes:
+            naming = _node_requirements(volume)
+            for requirement in naming:
+                for value in requirement.values:
+                    index[requirement.key, value].append(volume)
+            if not naming and volume.spec.node_affinity.required:
+                if volume.spec.local or volume.spec.host_path:
+                    index[None].append(volume)
+                # A storage driver may name the node under a key that we have never heard of.
+                for value in {value for one in _requirements(volume) for value in one.values}:
+                    index["", value].append(volume)
+        return index
+
+    def _pinned_to(self, node: Node) -> list[Volume]:
+        if not (index := self._volumes_by_label):
+            return []
+        labels = node.metadata.labels
+        names = (("metadata.name", node.name), ("", node.name), ("", labels.get(HOSTNAME_LABEL, node.name)))
+        found = {
+            volume.name: volume for key in (*labels.items(), *names, None) for volume in index.get(key, ())
+        }
+        return [v for v in found.values() if (where := v.spec.node_affinity.required) and where.matches(node)]
+
+    def _held_by_budgets(
+        self, pods: Sequence[Pod], homeless: Collection[str]
+    ) -> Iterator[tuple[Hazard, str]]:
+        covered = [(pod, self._layout.budgets_of(pod)) for pod in pods if pod.status.phase != "Pending"]
+        lost_for_good = Counter(
+            budget.key
+            for pod, budgets in covered
+            if pod.ready and (pod.key in homeless or not pod.controller)
+            for budget in budgets
+        )
+        for pod, budgets in covered:
+            for budget in budgets:
+                if len(budgets) > 1:
+                    why = "Kubernetes evicts no pod that has two budgets"
+                elif _cannot_hold(budget, pod, lost_for_good[budget.key]):
+                    why = _numbers(budget, lost_for_good[budget.key])
+                else:
+                    continue
+                yield Hazard("budgets", f"{budget.key} ({why})", pod.spec.node_name, pod.key), budget.key
+
+
+def _about(pod: Pod, risk: str, detail: str = "", grave: bool = False) -> Hazard:
+    return Hazard(risk, f"{pod.key} ({detail})" if detail else pod.key, pod.spec.node_name, pod.key, grave)
+
+
+def _owner_name(pod: Pod) -> str | None:
+    return f"{pod.controller.kind}/{pod.controller.name}" if pod.controller else None
+
+
+def _cannot_hold(budget: Budget, pod: Pod, lost_for_good: int) -> bool:
+    status = budget.status
+    if not pod.ready and (
+        budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
+        or status.current_healthy >= status.desired_healthy > 0
+    ):
+        return False
+    return status.disruptions_allowed < max(1, lost_for_good)
+
+
+def _numbers(budget: Budget, lost_for_good: int) -> str:
+    status = budget.status
+    lost = f", and {lost_for_good} would not come back" if lost_for_good else ""
+    return f"it needs {status.desired_healthy} healthy pods and has {status.current_healthy}{lost}"
+
+
+def _requirements(volume: Volume) -> list[Requirement]:
+    required = volume.spec.node_affinity.required
+    terms = required.node_selector_terms if required else ()
+    return [one for term in terms for one in (*term.match_expressions, *term.match_fields)]
+
+
+def _node_requirements(volume: Volume) -> list[Requirement]:
+    """Those that name single nodes. Local storage drivers use keys such as `topology.topolvm.io/node`."""
+    return [
+        one
+        for one in _requirements(volume)
+        if one.operator == "In" and one.key.lower().endswith(("name", "node", "nodeid", "node-id", "host"))
+    ]

@@ -1,0 +1,121 @@
+"""Whether evicting a Job's pods would fail the Job for good.
+
+Kubernetes counts an evicted pod as a failure, unless the Job's `podFailurePolicy` says otherwise, and gives
+up on the Job once the failures pass its `backoffLimit`.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from nodeops.errors import ignoring
+from nodeops.kube.client import Kube
+from nodeops.kube.objects import Fields, Object, Pod
+from nodeops.kube.resources import Resource
+
+INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
+_KILLED = (137, 143)  # The exit codes of a container that SIGKILL or SIGTERM has ended.
+
+
+class ExitCodes(Fields, frozen=True):
+    operator: str = "In"
+    values: tuple[int, ...] = ()
+
+
+class PodCondition(Fields, frozen=True):
+    type: str = ""
+    status: str = "True"
+
+
+class FailureRule(Fields, frozen=True):
+    action: str = ""
+    on_exit_codes: ExitCodes | None = None
+    on_pod_conditions: tuple[PodCondition, ...] = ()
+
+
+class FailurePolicy(Fields, frozen=True):
+    rules: tuple[FailureRule, ...] = ()
+
+
+class JobSpec(Fields, frozen=True):
+    backoff_limit: int = 6
+    backoff_limit_per_index: int | None = None
+    pod_failure_policy: FailurePolicy = FailurePolicy()
+
+
+class Uncounted(Fields, frozen=True):
+    failed: tuple[str, ...] = ()
+
+
+class JobStatus(Fields, frozen=True):
+    failed: int = 0
+    uncounted_terminated_pods: Uncounted = Uncounted()
+
+
+class Job(Object, frozen=True):
+    spec: JobSpec = JobSpec()
+    status: JobStatus = JobStatus()
+
+
+JOBS = Resource("batch/v1", "jobs", Job)
+RIGHTS = JOBS.rights("list")
+
+
+def runs_once(pod: Pod) -> bool:
+    """Such a pod may finish instead of becoming Ready, and its controller need not run it again."""
+    owner = pod.controller
+    return owner is not None and (owner.kind == "Job" or pod.spec.restart_policy != "Always")
+
+
+class Jobs:
+    """The Jobs of each namespace, read when one of its pods is first asked about."""
+
+    def __init__(self, kube: Kube) -> None:
+        self._kube = kube
+        self._namespaces: dict[str, dict[str, Job] | None] = {}
+
+    def endangered(self, pods: Sequence[Pod]) -> Iterator[tuple[Pod, str]]:
+        """The pods whose work may fail for good if all of these are evicted, each with the reason."""
+        owned = [(pod, owner) for pod in pods if runs_once(pod) and (owner := pod.controller)]
+        evictions = Counter(owner.uid for _, owner in owned)
+        for pod, owner in owned:
+            if owner.kind != "Job":
+                yield pod, f"its {owner.kind} may not run it again"
+            elif (jobs := self._in(pod.metadata.namespace)) is None:
+                yield pod, "the permission to list Jobs is missing, so its retries are not known"
+            elif (job := jobs.get(owner.uid)) and (why := _why_it_fails(job, pod, evictions[owner.uid])):
+                yield pod, f"Job {job.name} {why}"
+
+    def _in(self, namespace: str) -> dict[str, Job] | None:
+        if namespace not in self._namespaces:
+            found = None
+            with ignoring(403):
+                found = {job.metadata.uid: job for job in self._kube.list(JOBS, namespace)}
+            self._namespaces[namespace] = found
+        return self._namespaces[namespace]
+
+
+def _why_it_fails(job: Job, pod: Pod, evictions: int) -> str | None:
+    action = _action_on_eviction(job.spec.pod_failure_policy)
+    if action == "Ignore":
+        return None
+    if action != "Count":
+        return f"has a podFailurePolicy that answers an eviction with {action}"
+    spec, failures = job.spec, job.status.failed + len(job.status.uncounted_terminated_pods.failed)
+    if failures + evictions > spec.backoff_limit:
+        return f"has failed {failures} times, and its backoffLimit is {spec.backoff_limit}"
+    counted, limit = pod.metadata.annotations.get(INDEX_FAILURES, ""), spec.backoff_limit_per_index
+    if limit is not None and (int(counted) if counted.isdecimal() else 0) >= limit:
+        return f"has reached its backoffLimitPerIndex of {limit}"
+    return None
+
+
+def _action_on_eviction(policy: FailurePolicy) -> str:
+    """The first rule that matches decides. We cannot know the exit code, so it only counts against us."""
+    for rule in policy.rules:
+        if PodCondition("DisruptionTarget") in rule.on_pod_conditions:
+            return rule.action
+        codes = rule.on_exit_codes
+        may_match = codes and any((code in codes.values) == (codes.operator == "In") for code in _KILLED)
+        if may_match and rule.action != "Ignore":
+            return rule.action
+    return "Count"

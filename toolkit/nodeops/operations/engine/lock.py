@@ -1,0 +1,156 @@
+"""One writer at a time: a Lease in kube-system.
+
+The server enforces nothing about a Lease, so it is checked before each write, and a holder that cannot
+renew it stops well before anyone else may take it. The times in the Lease are the API server's,
+and the age of a renewal is measured on a clock that nobody can set. The wall clock plays no part.
+"""
+
+import getpass
+import math
+import secrets
+import socket
+import threading
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from nodeops.errors import ApiError, Busy, Failed, NodeopsError, Refused
+from nodeops.freshness import follow_up, uptime
+from nodeops.kube.client import Kube
+from nodeops.kube.objects import Fields, Json, Object
+from nodeops.kube.resources import Resource
+from nodeops.ledger import metered
+from nodeops.operations.engine.stored_state import NAMESPACE
+from nodeops.operations.engine.writes import persist
+from nodeops.text import one_line, span
+from nodeops.transport import guarded_by
+
+NAME = "nodeops"
+SECONDS = 30
+RENEW_SECONDS = 5.0
+TRUSTED_SECONDS = 20.0  # After a renewal. It is less than SECONDS, to leave a write time to arrive.
+
+
+class LeaseSpec(Fields, frozen=True):
+    holder_identity: str = ""
+    lease_duration_seconds: int = SECONDS
+    acquire_time: datetime | None = None
+    renew_time: datetime | None = None
+
+
+class Lease(Object, frozen=True):
+    spec: LeaseSpec = LeaseSpec()
+
+
+LEASES = Resource("coordination.k8s.io/v1", "leases", Lease)
+RIGHTS = (*LEASES.rights("get patch", NAMESPACE, NAME), *LEASES.rights("create", NAMESPACE))
+
+
+class LockLost(Failed):
+    def __init__(self) -> None:
+        super().__init__("The lock was lost, so nothing more was written")
+
+
+def who() -> str:
+    user = "unknown"
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        user = getpass.getuser()
+    return f"{user}@{socket.gethostname()}"
+
+
+def _refuse_other_holder(kube: Kube, lease: Lease | None, me: str | None) -> None:
+    if not lease or lease.spec.holder_identity in ("", me) or not lease.spec.renew_time:
+        return
+    spec = lease.spec
+    left = lease.spec.renew_time + timedelta(seconds=spec.lease_duration_seconds) - kube.now()
+    if left > timedelta():
+        since = f" since {spec.acquire_time:%H:%M:%S} UTC" if spec.acquire_time else ""
+        raise Refused(
+            one_line(f"Another change is under way: {spec.holder_identity} holds the lock{since}"),
+            f"Wait for it. If it has died, the lock expires in {span(left.total_seconds())}.",
+        )
+
+
+def refuse_if_held(kube: Kube) -> None:
+    _refuse_other_holder(kube, kube.get(LEASES, NAME, NAMESPACE), None)
+
+
+class Lock:
+    def __init__(self, kube: Kube, purpose: str, on_lost: threading.Event) -> None:
+        self.lost = False
+        self._kube = kube
+        self._on_lost = on_lost
+        self._me = f"{who()} ({purpose} {secrets.token_hex(3)})"
+        self._renewed: float | None = None  # None until we have tried to take it.
+        self._released = threading.Event()
+        self._renewing = threading.Lock()
+
+    def take(self) -> None:
+        persist(self._kube, self._take)
+        threading.Thread(target=self._keep, name="nodeops-lock", daemon=True).start()
+
+    def release(self) -> None:
+        with self._renewing:
+            self._released.set()
+        if self._renewed is not None and not self.lost:
+            with suppress(NodeopsError):  # Then it expires by itself.
+                persist(self._kube, lambda: self._set({"holderIdentity": ""}))
+
+    def check(self, within: float = 1.0) -> None:
+        """Raise unless we hold the lock. A renewal in the last `within` seconds is proof enough."""
+        with self._renewing:
+            if not self.lost and not self._released.is_set() and self._age() >= within:
+                self._renew()
+        if self.lost:
+            self._on_lost.set()
+            raise LockLost
+
+    def _age(self) -> float:
+        return math.inf if self._renewed is None else uptime() - self._renewed
+
+    def _renew(self) -> None:
+        began = uptime()
+        try:
+            self._set({"renewTime": self._now()})
+            self._renewed = began
+        except NodeopsError as error:
+            self.lost = isinstance(error, ApiError) and error.status in (404, 409, 422)
+            # Unless someone has taken it, a later renewal can still prove that it is ours.
+            if not self.lost and self._age() > TRUSTED_SECONDS:
+                raise Busy(f"The lock could not be renewed: {error.message}", error.advice) from error
+
+    def _take(self) -> None:
+        lease = self._kube.get(LEASES, NAME, NAMESPACE)
+        _refuse_other_holder(self._kube, lease, self._me)
+        self._renewed, now = uptime(), self._now()
+        spec = {
+            "holderIdentity": self._me,
+            "leaseDurationSeconds": SECONDS,
+            "acquireTime": now,
+            "renewTime": now,
+        }
+        if lease:
+            version = {"resourceVersion": lease.metadata.resource_version}
+            self._kube.patch(LEASES, NAME, {"metadata": version, "spec": spec}, NAMESPACE)
+        else:
+            body = {
+                "apiVersion": LEASES.api_version,
+                "kind": "Lease",
+                "metadata": {"name": NAME},
+                "spec": spec,
+            }
+            self._kube.create(LEASES, body, NAMESPACE)
+
+    def _keep(self) -> None:
+        while not self.lost and not self._released.wait(RENEW_SECONDS):
+            with suppress(Busy, LockLost):
+                self.check()
+
+    def _set(self, fields: Json) -> None:
+        patch = [{"op": "test", "path": "/spec/holderIdentity", "value": self._me}]
+        patch += [{"op": "replace", "path": f"/spec/{key}", "value": value} for key, value in fields.items()]
+        # A renewal is no write of the step that it guards, so it is neither guarded nor counted as one.
+        with guarded_by(None), follow_up(), metered():
+            self._kube.patch(LEASES, NAME, patch, NAMESPACE)
+
+    def _now(self) -> str:
+        return f"{self._kube.now():%Y-%m-%dT%H:%M:%S.%f}Z"  # the API wants exactly six digits

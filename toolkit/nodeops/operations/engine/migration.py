@@ -1,0 +1,51 @@
+"""Brings an unfinished run that release 0.1.0 stored into today's form, when it is resumed.
+
+That release replaced a node by growing its group to a number, in a `resize` step that listed the instances
+it `succeeds`. Today a successor is a particular instance, which the `add-successors` step orders and records.
+"""
+
+from datetime import datetime
+
+import msgspec
+
+from nodeops.kube.objects import Json
+from nodeops.membership.records import GroupView, Member
+from nodeops.operations.engine.cluster_state import ClusterState, living
+from nodeops.operations.engine.stored_state import Growth, Run, short_id
+
+
+def migrated(run: Run, cluster: ClusterState) -> Run:
+    steps = [step for stage in run.stages for step in stage]
+    victims = {victim["instance"]: victim for step in steps for victim in step.get("victims", ())}
+    growth, seen = dict(run.growth), set()
+    for number, step in enumerate(steps):
+        # The step after it removes those instances, so the first such pair to be unfinished is under way.
+        if step.get("succeeds") and number + 1 not in run.done and step["group"] not in seen:
+            seen.add(step["group"])
+            if view := cluster.find(step["group"]):
+                growth |= _growth_under_way(step, view, set(victims), cluster.kube.now())
+
+    def today(step: Json) -> Json:
+        if not step.get("succeeds"):
+            return step
+        replaced = [victims[instance] for instance in step["succeeds"] if instance in victims]
+        return {"step": "add-successors", "group": step["group"], "name": step["name"], "victims": replaced}
+
+    stages = tuple(tuple(map(today, stage)) for stage in run.stages)
+    return msgspec.structs.replace(run, stages=stages, growth=growth)
+
+
+def _growth_under_way(step: Json, view: GroupView, victims: set[str], now: datetime) -> dict[str, Growth]:
+    """If the group has been grown, its newest instances are taken for the successors."""
+    if (view.group.target or 0) <= step["start"]:
+        return {}
+
+    def created(member: Member) -> datetime:
+        when = member.instance.created if member.instance else None
+        return when or (member.node.metadata.creation_timestamp if member.node else None) or now
+
+    members = living(view)
+    candidates = [key for key in members if key not in victims and key not in step.get("idle", ())]
+    arrived = min(len(step["succeeds"]), max(0, len(members) - step["start"]))
+    new = sorted(candidates, key=lambda key: created(members[key]), reverse=True)[:arrived]
+    return {view.group.id: Growth(tuple(short_id(key) for key in members if key not in new))}

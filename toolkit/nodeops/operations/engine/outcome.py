@@ -1,0 +1,124 @@
+"""What an operator reads while a change runs and after it, and the journal from which that is written.
+
+The outcome lists all that did happen, also after a cancel or a failure. So each eviction and each change of
+size is entered in the journal when it is sent, and not when its step ends.
+"""
+
+from typing import Literal
+
+import msgspec
+
+from nodeops.kube.objects import Pod
+from nodeops.model import Record
+from nodeops.text import count, one_line, some, span, table
+
+PODS_SHOWN = 20
+
+StepState = Literal["pending", "running", "done", "failed", "unknown", "cancelled", "skipped", "inconclusive"]
+# A pod is `unconfirmed` when its eviction went unanswered, and it was not seen to go.
+EvictionKind = Literal["evicted", "deleted", "unconfirmed"]
+
+
+class Progress(Record, frozen=True):
+    step: int | None  # Its place in `Plan.steps`.
+    state: StepState
+    group: str
+    node: str | None
+    message: str
+
+    def __str__(self) -> str:
+        number = "" if self.step is None else f"[{self.step + 1}] "
+        return one_line(f"{number}{f'{self.node}: ' if self.node else ''}{self.message}")
+
+
+class StepResult(Record, frozen=True):
+    group: str
+    step: str
+    state: StepState
+    seconds: float | None = None
+    detail: str | None = None
+    check: str | None = None
+
+
+class Eviction(Record, frozen=True):
+    pod: str
+    node: str
+    how: EvictionKind
+
+
+class SizeChange(Record, frozen=True):
+    group: str
+    before: int
+    after: int | None  # None: a write was sent, and we could not see what came of it.
+    removed: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        if self.after is None:
+            return f"{self.group} was at {self.before}, and it is not known whether our change has landed."
+        removed = f", by removing {some(self.removed)}" if self.removed else ""
+        return f"{self.group} went from {self.before} to {self.after}{removed}."
+
+
+class Outcome(Record, frozen=True, kw_only=True):
+    """`apply` returns it when the outcome is `done`. Otherwise it is the `result` of the error raised."""
+
+    runbook: str
+    cluster: str
+    outcome: Literal["done", "failed", "unknown", "cancelled", "inconclusive"]
+    steps: tuple[StepResult, ...] = ()
+    groups: dict[str, StepState] = {}  # Each group's own outcome.
+    checks: dict[str, str] = {}  # A drill's: passed, failed, inconclusive or skipped.
+    size_changes: tuple[SizeChange, ...] = ()
+    evictions: tuple[Eviction, ...] = ()
+    notes: tuple[str, ...] = ()
+    error: str | None = None
+
+    def after(self, earlier: "Outcome") -> "Outcome":
+        """This outcome, with what an earlier part of the same apply did."""
+        return msgspec.structs.replace(
+            self,
+            size_changes=(*earlier.size_changes, *self.size_changes),
+            evictions=(*earlier.evictions, *self.evictions),
+            notes=(*earlier.notes, *self.notes),
+        )
+
+    def __str__(self) -> str:
+        lines = [f"{self.runbook} on {self.cluster}: {self.outcome}"]
+        if self.checks:
+            lines.append(table(("check", "result"), self.checks.items()))
+        if self.steps:
+            rows = ((s.state, None if s.seconds is None else span(s.seconds), s.step) for s in self.steps)
+            lines.append(table(("state", "took", "step"), rows))
+        if len(self.groups) > 1:
+            lines.append(one_line("; ".join(f"{group}: {state}" for group, state in self.groups.items())))
+        lines += [one_line(str(change)) for change in self.size_changes]
+        if self.evictions:
+            lines.append(f"This run evicted {count(len(self.evictions), 'pod')}:")
+            lines += pod_table("how", [(one.pod, one.node, one.how) for one in self.evictions])
+        return "\n".join([*lines, *map(one_line, self.notes)])
+
+
+def pod_table(last_column: str, rows: list[tuple[str, str, str | None]]) -> list[str]:
+    """Indented lines for the first few pods. The record itself holds them all."""
+    lines = table(("pod", "node", last_column), rows[:PODS_SHOWN]).splitlines()
+    if len(rows) > PODS_SHOWN:
+        lines.append(f"and {len(rows) - PODS_SHOWN:,} more")
+    return [f"  {line}" for line in lines]
+
+
+class Journal:
+    """All that one run has done so far, from whichever of its threads."""
+
+    def __init__(self) -> None:
+        self.evictions: dict[str, Eviction] = {}  # By the pod's UID.
+        self.size_changes: list[SizeChange] = []
+        self.notes: list[str] = []
+
+    def evicted(self, pod: Pod, how: EvictionKind) -> None:
+        self.evictions[pod.metadata.uid] = Eviction(pod.key, pod.spec.node_name, how)
+
+    def confirm_evictions(self, node: str) -> None:
+        """This node has been seen empty, so the evictions that went unanswered did land."""
+        for uid, eviction in list(self.evictions.items()):
+            if eviction.node == node and eviction.how == "unconfirmed":
+                self.evictions[uid] = Eviction(eviction.pod, node, "evicted")

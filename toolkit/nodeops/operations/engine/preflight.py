@@ -1,0 +1,141 @@
+"""Judges steps against one reading of the cluster.
+
+A preview, `apply` under the lock and a resumed run all go through here, so they cannot disagree.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from nodeops.kube.resources import EVENTS, PODS
+from nodeops.model import Record
+from nodeops.operations.engine import cordons, lock, stored_state
+from nodeops.operations.engine.cluster_state import ClusterState
+from nodeops.operations.engine.hazards import Assessment, tolerates_cordon
+from nodeops.operations.engine.procedure import Procedure
+from nodeops.operations.engine.risks import RISKS, ApplyOptions, Hazard
+from nodeops.operations.engine.step import Review, Step
+from nodeops.providers.base import RestartsControlPlane
+from nodeops.text import some, span
+from nodeops.waiting import each, start
+
+OUTAGE_SECONDS = 60.0  # How long a run waits for an API that has stopped answering.
+CHANGE_RIGHTS = (*lock.RIGHTS, *stored_state.RIGHTS, *EVENTS.rights("create", stored_state.NAMESPACE))
+DRAIN_RIGHTS = (*cordons.RIGHTS, *PODS.rights("create", sub="eviction"))
+BREAK_BUDGET_RIGHTS = PODS.rights("delete")
+
+
+class Preflight(Record, frozen=True):
+    options: ApplyOptions  # With the budgets named, and the risks that the request itself implies.
+    blockers: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    cost: Assessment = Assessment()
+    outage_seconds: float = OUTAGE_SECONDS
+
+
+def preflight(
+    cluster: ClusterState, procedure: Procedure, steps: Sequence[Step], options: ApplyOptions
+) -> Preflight:
+    """`steps` are those that have yet to run."""
+    if not steps:
+        return Preflight(options.naming(()))
+    of_request = procedure.review(cluster, steps)
+    departures = [departure for step in steps for departure in step.departures(cluster)]
+    needed = (*CHANGE_RIGHTS, *(DRAIN_RIGHTS if departures else ()))
+    denied = start(lambda: cluster.kube.denied(needed))
+    cost = cluster.assess(departures)
+    options = options.naming(cost.budgets)
+    may_not_delete = cluster.kube.denied(BREAK_BUDGET_RIGHTS) if options.breakable_budgets else ()
+    restart_seconds = _control_plane_restart(cluster, steps)
+    notes = (*_other_controllers(cluster, steps), *_returning_pods(cost), *_restart_note(restart_seconds))
+    review = Review.of(
+        of_request,
+        *each(lambda step: step.review(cluster), steps),
+        Review((*denied.result(), *may_not_delete), notes, cost.hazards),
+    )
+    risks = _judge(review.hazards, cost, options)
+    return Preflight(
+        options,
+        (*risks.blockers, *review.blockers),
+        (*risks.notes, *review.notes),
+        cost,
+        max(OUTAGE_SECONDS, restart_seconds),
+    )
+
+
+def _judge(hazards: Sequence[Hazard], cost: Assessment, options: ApplyOptions) -> Review:
+    subjects: dict[str, dict[str, None]] = defaultdict(dict)
+    for hazard in hazards:
+        subjects[hazard.risk][hazard.subject] = None
+    blockers, notes = [], []
+    for name, risk in RISKS.items():
+        if name not in subjects:
+            continue
+        # Every budget is named, because a plan may break only those that it has shown.
+        found = (
+            f"{name}: {risk.found}: {some(subjects[name], len(subjects[name]) if name == 'budgets' else 5)}."
+        )
+        if not options.allows(name):
+            blockers.append(f"{found} {risk.way_out} To accept that {risk.cost}, add {name} to `allow`.")
+        elif name != "budgets":
+            notes.append(f"Allowed {found}")
+        else:
+            notes += [f"Allowed {found}", *_what_happens_to_budgets(cost, options)]
+    return Review(tuple(blockers), tuple(notes))
+
+
+def _what_happens_to_budgets(cost: Assessment, options: ApplyOptions) -> list[str]:
+    notes = []
+    if broken := sorted(options.breakable_budgets):
+        notes.append(
+            f"Each of {', '.join(broken)} gets {span(options.budget_seconds)} to open, once for the whole "
+            "run. After that its pods are deleted."
+        )
+    if waited_for := sorted(cost.budgets - options.breakable_budgets):
+        notes.append(
+            f"The drain waits up to {span(options.drain_timeout)} for {some(waited_for)} to open after the "
+            "cordon, and deletes no pod."
+        )
+    return notes
+
+
+def _other_controllers(cluster: ClusterState, steps: Sequence[Step]) -> list[str]:
+    changed = {step.group for step in steps}
+    return [
+        f"The size of {view.group.name} is also set by {some(view.group.controllers)}, which may undo this."
+        for view in cluster.membership.groups
+        if view.group.controllers and view.group.id in changed
+    ]
+
+
+def _returning_pods(cost: Assessment) -> list[str]:
+    if not (pods := [pod.key for pod in cost.pods if pod.controller and tolerates_cordon(pod)]):
+        return []
+    return [
+        f"These pods tolerate the cordon, so their replacements may land on a node that is going: "
+        f"{some(pods)}. Each is evicted once, and a replacement that comes back stops with its node."
+    ]
+
+
+def _control_plane_restart(cluster: ClusterState, steps: Sequence[Step]) -> float:
+    """For how long these steps may take the API server away, by switching the last or first group."""
+    groups = [view.group for view in cluster.membership.groups]
+    autoscaled = {group.id for group in groups if group.autoscaled}
+    restarts = False
+    for step in steps:
+        if (on := step.turns_autoscaling()) is not None:
+            any_before = bool(autoscaled)
+            (autoscaled.add if on else autoscaled.discard)(step.group)
+            restarts |= any_before != bool(autoscaled)
+    providers = {cluster.provider(group) for group in groups} if restarts else ()
+    return max(
+        (one.RESTART_SECONDS for one in providers if isinstance(one, RestartsControlPlane)), default=0.0
+    )
+
+
+def _restart_note(seconds: float) -> list[str]:
+    if not seconds:
+        return []
+    return [
+        "Turning autoscaling off for the last group, or on for the first, may restart the control plane. "
+        f"nodeops waits up to {span(seconds)} for the Kubernetes API before it goes on."
+    ]

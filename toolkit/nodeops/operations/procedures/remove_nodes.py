@@ -1,0 +1,36 @@
+"""`remove-nodes`: drain and remove named nodes or instances, so that their groups shrink."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from nodeops.operations.engine.cluster_state import ClusterState, living, target_of
+from nodeops.operations.engine.procedure import Draft, Pins, Procedure
+from nodeops.operations.engine.risks import ApplyOptions
+from nodeops.operations.engine.step import Review, Step
+from nodeops.operations.procedures.shrinking import by_group, require_settled, review_bounds
+from nodeops.operations.steps.remove import shrink_steps
+
+
+@dataclass(frozen=True)
+class RemoveNodes(Procedure):
+    RUNBOOK = "remove-nodes"
+
+    nodes: Sequence[str]
+    from_size: Sequence[int]
+
+    def parameters(self) -> Mapping[str, object]:
+        return {"nodes": self.nodes}
+
+    def pins(self) -> Pins:
+        return Pins(from_size=self.from_size)
+
+    def draft(self, cluster: ClusterState, options: ApplyOptions) -> Draft:
+        steps: list[Step] = []
+        groups, notes = by_group(cluster, self.request, self.nodes)
+        for view, members in groups:
+            require_settled(view, len(living(view)) - len(members))
+            steps += shrink_steps(view, members, max(0, target_of(view) - len(members)))
+        return Draft(stages=[steps], notes=notes)
+
+    def review(self, cluster: ClusterState, steps: Sequence[Step]) -> Review:
+        return review_bounds(cluster, steps)

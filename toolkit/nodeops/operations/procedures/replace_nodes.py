@@ -1,0 +1,71 @@
+"""`replace-nodes`: swap nodes for new ones, a few at a time. Each successor is Ready first."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+from nodeops.errors import InputError, Refused
+from nodeops.membership.records import GroupView, Member
+from nodeops.operations.engine.cluster_state import ClusterState, living, target_of
+from nodeops.operations.engine.procedure import Draft, Pins, Procedure
+from nodeops.operations.engine.risks import ApplyOptions
+from nodeops.operations.engine.step import Step
+from nodeops.operations.procedures.shrinking import by_group, require_settled
+from nodeops.operations.procedures.victims import in_order, spared
+from nodeops.operations.steps.remove import Remove, victims_of
+from nodeops.operations.steps.successors import AddSuccessors
+
+JUST_REPLACED = timedelta(hours=1)  # Within this, replacing a whole group again is taken for a repeat.
+
+
+@dataclass(frozen=True)
+class ReplaceNodes(Procedure):
+    RUNBOOK = "replace-nodes"
+
+    nodes: Sequence[str]
+    group: str | None
+    at_once: int
+    from_size: Sequence[int]
+
+    def parameters(self) -> Mapping[str, object]:
+        return {"group": self.group, "at_once": self.at_once, "nodes": self.nodes}
+
+    def pins(self) -> Pins:
+        return Pins(from_size=self.from_size)
+
+    def draft(self, cluster: ClusterState, options: ApplyOptions) -> Draft:
+        whole = cluster.group(self.group) if self.group else None
+        kept = spared(cluster, whole) if whole else {}
+        nodes = self.nodes
+        if whole and not nodes:
+            last = cluster.stored.last_ending(self.request)
+            if last and last.outcome == "done" and cluster.kube.now() - last.at < JUST_REPLACED:
+                again = f"{self.group} was replaced at {last.at:%H:%M} UTC. Name the nodes to do it again."
+                return Draft(notes=[again])
+            nodes = [member.name for member in in_order(cluster, whole, kept)]
+        groups, notes = by_group(cluster, self.request, nodes)
+        going = {member.name for _, members in groups for member in members}
+        left_out = [f"{name} is not replaced: it {why}." for name, why in kept.items() if name not in going]
+        if left_out and not nodes:
+            raise Refused(f"No node of {self.group} can be replaced from here", " ".join(left_out))
+        steps: list[Step] = []
+        for view, members in groups:
+            if whole and view.group.id != whole.group.id:
+                raise InputError(f"{members[0].name} is in {view.group.name}, not in {self.group}")
+            require_settled(view, len(living(view)))
+            steps += self._rounds(view, members)
+            group, peak = view.group, target_of(view) + min(self.at_once, len(members))
+            if group.autoscaled and group.max is not None and peak > group.max:
+                notes.append(
+                    f"{group.name} will be above its maximum of {group.max} while each successor comes up."
+                )
+        return Draft(stages=[steps], notes=notes, left_out=left_out)
+
+    def _rounds(self, view: GroupView, members: Sequence[Member]) -> list[Step]:
+        group, name, size = view.group.id, view.group.name, target_of(view)
+        steps: list[Step] = []
+        for first in range(0, len(members), self.at_once):
+            victims = victims_of(members[first : first + self.at_once])
+            steps.append(AddSuccessors(group=group, name=name, victims=victims))
+            steps.append(Remove(group=group, name=name, victims=victims, size=size, replaced=True))
+        return steps

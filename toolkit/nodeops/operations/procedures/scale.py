@@ -1,0 +1,100 @@
+"""`scale`: bring each of some groups to a total size."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from nodeops.errors import InputError, Refused
+from nodeops.membership.records import GroupView, Member
+from nodeops.operations.engine.cluster_state import ClusterState, living, target_of
+from nodeops.operations.engine.procedure import Draft, Pins, Procedure
+from nodeops.operations.engine.risks import ApplyOptions
+from nodeops.operations.engine.step import Review, Step
+from nodeops.operations.procedures.shrinking import require_settled, review_bounds
+from nodeops.operations.procedures.victims import choose, spared
+from nodeops.operations.steps.remove import shrink_steps
+from nodeops.operations.steps.resize import Resize
+from nodeops.text import some
+
+
+@dataclass(frozen=True)
+class Scale(Procedure):
+    RUNBOOK = "scale"
+
+    groups: Sequence[str]
+    sizes: Sequence[int]  # One for all groups, or one for each.
+    pinned: Pins  # Here the pinned nodes are also the victims.
+
+    @property
+    def _wanted(self) -> dict[str, int]:
+        return dict(zip(self.groups, [*self.sizes] * len(self.groups), strict=False))
+
+    def parameters(self) -> Mapping[str, object]:
+        return {"group": self.groups, "size": self.sizes}
+
+    def pins(self) -> Pins:
+        return self.pinned
+
+    def in_one_order(self, parameters: Mapping[str, str]) -> dict[str, str]:
+        groups = parameters["group"].split(",")
+        pairs = sorted(zip(groups, parameters["size"].split(",") * len(groups), strict=False))
+        return {"group": ",".join(group for group, _ in pairs), "size": ",".join(size for _, size in pairs)}
+
+    def draft(self, cluster: ClusterState, options: ApplyOptions) -> Draft:
+        views = [cluster.group(name) for name in self.groups]
+        if len({view.group.id for view in views}) < len(views):
+            raise InputError(f"Two of {some(self.groups)} are the same group", "Name each group once.")
+        steps: list[Step] = []
+        notes: list[str] = []
+        going: list[Member] = []
+        starts = [target_of(view) for view in views]
+        for view, start, size in zip(views, starts, self._wanted.values(), strict=True):
+            if size == start:
+                short = "" if view.ready == size else f", with {view.ready} Ready"
+                notes.append(f"{view.group.name} is already at {size}{short}.")
+                continue
+            self.pinned.require_sizes(starts)
+            if size > start:
+                steps.append(Resize.growing(view, start, size, {}))
+            else:
+                victims = self._victims(cluster, view, size, options, going)
+                going += victims
+                steps += shrink_steps(view, victims, size)
+        if not steps and (staying := self._named_in(cluster, views)):
+            raise self._not_as_previewed(f"nothing has to go, and {some(staying)} would stay")
+        return Draft(stages=[steps], notes=notes, from_size=starts)
+
+    def review(self, cluster: ClusterState, steps: Sequence[Step]) -> Review:
+        return review_bounds(cluster, steps)
+
+    def unmet(self, cluster: ClusterState, steps: Sequence[Step]) -> Iterator[str]:
+        yield from super().unmet(cluster, steps)
+        for name, size in self._wanted.items():
+            if (target := target_of(cluster.group(name))) != size:
+                yield f"Someone else changed {name}: its target is {target}, not {size}."
+
+    def _victims(
+        self, cluster: ClusterState, view: GroupView, size: int, options: ApplyOptions, going: list[Member]
+    ) -> list[Member]:
+        require_settled(view, size)
+        number = max(0, len(living(view)) - size)
+        if self.pinned.nodes:
+            if len(named := self._named_in(cluster, [view])) != number:
+                raise self._not_as_previewed(f"{view.group.name} must lose {number}, and holds {len(named)}")
+            return list(named.values())
+        if len(chosen := choose(cluster, view, number, options, going)) < number:
+            kept = ". ".join(f"{name} {why}" for name, why in spared(cluster, view).items())
+            raise Refused(f"{view.group.name} cannot go down to {size}", f"{kept}.")
+        return chosen
+
+    def _named_in(self, cluster: ClusterState, views: Sequence[GroupView]) -> dict[str, Member]:
+        """The members of these groups that `nodes` names."""
+        alive = {member.name for view in views for member in living(view).values()}
+        found = (cluster.membership.index.get(name) for name in self.pinned.nodes)
+        return {
+            member.name: member for member in found if isinstance(member, Member) and member.name in alive
+        }
+
+    def _not_as_previewed(self, why: str) -> Refused:
+        return Refused(
+            f"`nodes` names {some(self.pinned.nodes)}, but {why}", "Leave `nodes` out for a new plan."
+        )

@@ -1,0 +1,101 @@
+"""`turndown`: pause autoscaling, save the sizes in the cluster, and take groups to zero."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from nodeops.membership.records import GroupView, Member
+from nodeops.operations.engine.cluster_state import ClusterState, living, target_of
+from nodeops.operations.engine.procedure import Draft, Pins, Procedure
+from nodeops.operations.engine.risks import ApplyOptions, Hazard
+from nodeops.operations.engine.step import Review, Step
+from nodeops.operations.engine.stored_state import Down
+from nodeops.operations.procedures.autoscaling import distinct_groups, pause_steps, still_autoscaled
+from nodeops.operations.procedures.shrinking import require_settled
+from nodeops.operations.procedures.victims import in_order, spared
+from nodeops.operations.steps.remove import shrink_steps
+from nodeops.operations.steps.saved_size import SaveSize
+from nodeops.providers.base import NeedsController
+
+
+@dataclass(frozen=True)
+class Turndown(Procedure):
+    RUNBOOK = "turndown"
+    IMPLIED_RISKS = ("no-room",)
+
+    groups: Sequence[str]
+    pinned: Pins
+
+    def parameters(self) -> Mapping[str, object]:
+        return {"groups": self.groups}
+
+    def pins(self) -> Pins:
+        return self.pinned
+
+    def draft(self, cluster: ClusterState, options: ApplyOptions) -> Draft:
+        views = distinct_groups(cluster, self.groups)
+        pausing = pause_steps(cluster, views)
+        paused = {group for step in pausing for group in step.holds_groups()}
+        saving: list[Step] = []
+        removing: list[Step] = []
+        notes, left_out = [], []
+        for view in views:
+            group, earlier, kept = (
+                view.group,
+                cluster.stored.down.get(view.group.id),
+                self._kept(cluster, view),
+            )
+            require_settled(view, len(kept))
+            left_out += [f"{name} stays: it {why}." for name, why in kept.items()]
+            steps = shrink_steps(view, in_order(cluster, view, kept), len(kept))
+            if earlier:
+                notes.append(f"{group.name} is already turned down. Its saved size stays {earlier.size}.")
+                if not steps and group.id not in paused:
+                    continue
+            saved = earlier or _as_it_is(view)
+            down = msgspec.structs.replace(saved, resume=saved.resume or group.id in paused, left_at=None)
+            finished = msgspec.structs.replace(down, left_at=len(kept))
+            saving.append(SaveSize(group=group.id, name=group.name, down=down, first=not earlier))
+            removing += [*steps, SaveSize(group=group.id, name=group.name, down=finished)]
+        # Sizes are saved after the pause, so that an undo, which runs backwards, drops them first.
+        stages = [pausing, saving, removing]
+        return Draft(stages=stages, notes=notes, left_out=left_out, from_size=[target_of(v) for v in views])
+
+    def review(self, cluster: ClusterState, steps: Sequence[Step]) -> Review:
+        """Turnup would wait for ever if the pods that bring new nodes had nowhere to run."""
+        providers = {cluster.provider(view.group) for view in distinct_groups(cluster, self.groups)}
+        evicted = cluster.assess([departure for step in steps for departure in step.departures(cluster)]).pods
+        return Review(
+            hazards=tuple(
+                Hazard("evicts-controller", pod.key, pod.spec.node_name, pod.key)
+                for provider in providers
+                if isinstance(provider, NeedsController)
+                for pod in evicted
+                if provider.is_controller(pod)
+            )
+        )
+
+    def unmet(self, cluster: ClusterState, steps: Sequence[Step]) -> Iterator[str]:
+        yield from super().unmet(cluster, steps)
+        yield from still_autoscaled(cluster, self.groups)
+        changed = {step.group for step in steps}
+        for view in distinct_groups(cluster, self.groups):
+            if view.group.id not in cluster.stored.down:
+                yield f"No size is saved for {view.group.name}."
+            elif view.group.id not in changed and target_of(view) > len(self._kept(cluster, view)):
+                yield f"{view.group.name} has grown to {view.group.target}."
+
+    def _kept(self, cluster: ClusterState, view: GroupView) -> dict[str, str]:
+        """The members that stay, each with the reason. One that `nodes` names is not spared."""
+        if not living(view) or not (kept := spared(cluster, view)):
+            return {}
+        named = (cluster.membership.index.get(name) for name in self.pinned.nodes)
+        going = {member.name for member in named if isinstance(member, Member)}
+        return {name: why for name, why in kept.items() if name not in going}
+
+
+def _as_it_is(view: GroupView) -> Down:
+    group = view.group
+    place = (group.provider, group.place)
+    return Down(name=group.name, place=place, size=target_of(view), zones=group.zones, resume=False)

@@ -1,0 +1,116 @@
+"""`turnup`: bring groups back to the sizes and the autoscaling that a turndown saved, from any machine.
+
+It is always planned from the stored state as it is now. An earlier turnup that did not finish is taken over
+and never replayed, because more groups may have been turned down since.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from nodeops.errors import Refused
+from nodeops.membership.records import GroupView
+from nodeops.operations.engine.cluster_state import ClusterState, target_of
+from nodeops.operations.engine.procedure import Draft, Procedure
+from nodeops.operations.engine.risks import ApplyOptions
+from nodeops.operations.engine.step import Step
+from nodeops.operations.engine.stored_state import Down, Run
+from nodeops.operations.procedures.autoscaling import distinct_groups, resume_steps, take_over
+from nodeops.operations.procedures.turndown import Turndown
+from nodeops.operations.steps.abandon import Abandon
+from nodeops.operations.steps.resize import Resize
+from nodeops.operations.steps.saved_size import SaveSize
+from nodeops.text import some
+
+UNSEEN_ADVICE = "They may be another account's. If it was deleted, `abandon` with its name forgets it."
+
+
+@dataclass(frozen=True)
+class Turnup(Procedure):
+    RUNBOOK = "turnup"
+    RESUMES = False
+
+    groups: Sequence[str]  # With none named, all that are turned down.
+
+    def parameters(self) -> Mapping[str, object]:
+        return {"groups": self.groups}
+
+    def draft(self, cluster: ClusterState, options: ApplyOptions) -> Draft:
+        stored, named, saved = cluster.stored, self._named(cluster), self._saved(cluster)
+        found = [view for group in saved if (view := cluster.find(group))]
+        taken_over, notes = take_over(stored, self.RUNBOOK, named)
+        # The morning's turnup must not wait for someone to give up last night's turndown.
+        stuck = [Abandon.of(run) for run in self._unfinished_turndowns(cluster)]
+        if unseen := self._unseen(cluster):
+            if not found and not stuck:
+                raise Refused(unseen, UNSEEN_ADVICE)
+            notes.append(f"{unseen}. {UNSEEN_ADVICE}")
+        notes += [
+            f"{name} is not turned down." for group, name in (named or {}).items() if group not in saved
+        ]
+        overtaken = [view for view in found if _set_by_someone_else(view, saved[view.group.id])]
+        left_out = [
+            f"Someone else has set {v.group.name} to {v.group.target}, "
+            f"so it is not put back to {saved[v.group.id].size}."
+            for v in overtaken
+        ]
+        resuming = {view.group.id: view.group.name for view in found if saved[view.group.id].resume}
+        stages: list[Sequence[Step]] = [
+            [*taken_over, *stuck],
+            [step for view in found for step in _grow_back(view, saved[view.group.id])],
+            resume_steps(stored, resuming, always=True),
+            [SaveSize(group=view.group.id, name=view.group.name, down=None) for view in found],
+        ]
+        return Draft(
+            stages=stages,
+            notes=notes if any(stages) or named else ["No group is turned down."],
+            left_out=left_out,
+        )
+
+    def unmet(self, cluster: ClusterState, steps: Sequence[Step]) -> Iterator[str]:
+        yield from super().unmet(cluster, steps)
+        for step in steps:
+            if isinstance(step, Resize) and (target := target_of(cluster.group(step.group))) < step.size:
+                yield f"Someone else changed {step.name}: its target is {target}, not {step.size}."
+        if unseen := self._unseen(cluster):
+            yield f"{unseen}. {UNSEEN_ADVICE}"
+        elif down := [saved.name for saved in self._saved(cluster).values()]:
+            yield f"{some(down)} is turned down."
+        for run in self._unfinished_turndowns(cluster):
+            yield f"There is an unfinished {run}."
+
+    def _named(self, cluster: ClusterState) -> dict[str, str] | None:
+        return {view.group.id: view.group.name for view in distinct_groups(cluster, self.groups)} or None
+
+    def _saved(self, cluster: ClusterState) -> dict[str, Down]:
+        named = self._named(cluster)
+        return {group: down for group, down in cluster.stored.down.items() if not named or group in named}
+
+    def _unseen(self, cluster: ClusterState) -> str | None:
+        names = some(down.name for group, down in self._saved(cluster).items() if not cluster.find(group))
+        return f"These credentials show no group {names}, so its saved size is kept" if names else None
+
+    def _unfinished_turndowns(self, cluster: ClusterState) -> list[Run]:
+        """Such a run may have stopped the autoscaler before it saved any size."""
+        named = self._named(cluster)
+        return [
+            run
+            for run in cluster.stored.open
+            if run.request.runbook == Turndown.RUNBOOK
+            and (not named or not run.before.keys().isdisjoint(named))
+        ]
+
+
+def _set_by_someone_else(view: GroupView, down: Down) -> bool:
+    """A size above what the turndown left is someone's choice. One below it means that nodes were lost."""
+    return down.left_at is not None and down.left_at < target_of(view) != down.size
+
+
+def _grow_back(view: GroupView, down: Down) -> list[Step]:
+    if _set_by_someone_else(view, down) or (down.left_at is not None and down.size <= target_of(view)):
+        return []
+    changing = SaveSize(
+        group=view.group.id, name=view.group.name, down=msgspec.structs.replace(down, left_at=None)
+    )
+    return [changing, Resize.growing(view, None, down.size, down.zones)]

@@ -1,0 +1,302 @@
+"""The steps that set a group's bounds, take it from the autoscaler, and give it back.
+
+Where a provider stores bounds, one group can be paused. Where they live only in the autoscaler's flags,
+the one way is to stop its Deployment, which stays stopped for as long as any group needs that.
+"""
+
+import msgspec
+
+from nodeops.autoscaler.reading import DEPLOYMENTS
+from nodeops.errors import Failed, Refused
+from nodeops.kube.client import Kube
+from nodeops.kube.objects import Json
+from nodeops.kube.resources import PODS, UNFINISHED, Right
+from nodeops.membership.records import GroupView
+from nodeops.model import NodeGroup
+from nodeops.operations.engine.cluster_state import ClusterState, target_of
+from nodeops.operations.engine.context import Resizing, StepContext
+from nodeops.operations.engine.risks import Hazard
+from nodeops.operations.engine.step import Review, Step
+from nodeops.operations.engine.stored_state import Stopped, StoredState, without
+from nodeops.operations.engine.writes import persist
+from nodeops.providers.base import OwnsBounds, Write
+from nodeops.text import some
+
+STOP_SECONDS = 180.0
+
+
+def deployment_rights(namespace: str | None = None, name: str | None = None) -> tuple[Right, ...]:
+    scale = DEPLOYMENTS.rights("patch", namespace, name, sub="scale")
+    return (*DEPLOYMENTS.rights("get", namespace, name), *scale)
+
+
+def owns_bounds(cluster: ClusterState, group: NodeGroup) -> bool:
+    return isinstance(cluster.provider(group), OwnsBounds)
+
+
+def bounds_owner(cluster: ClusterState, group: NodeGroup) -> OwnsBounds:
+    provider: OwnsBounds = cluster.require_capability(group, OwnsBounds, "pause a single group")
+    return provider
+
+
+class SetBounds(Step, frozen=True, kw_only=True, tag="bound"):
+    min: int
+    max: int
+
+    def __str__(self) -> str:
+        return f"Let the autoscaler size {self.name} from {self.min} to {self.max}"
+
+    def turns_autoscaling(self) -> bool:
+        return True
+
+    def holds(self, group: NodeGroup) -> bool:
+        return bool(group.autoscaled) and (group.min, group.max) == (self.min, self.max)
+
+    def review(self, cluster: ClusterState) -> Review:
+        view = cluster.group(self.group)
+        write, target = self._write(cluster, view.group), target_of(view)
+        if write.grows_to or self.min <= target <= self.max:
+            return _review_with_growth(view, write)
+        outside = f"{self.name} is at {target}, outside these bounds. nodeops does not resize it for that."
+        return Review.of(write, Review(notes=(outside,)))
+
+    def run(self, context: StepContext) -> None:
+        def prepare() -> Write | Resizing | None:
+            view = context.view(self.group)
+            return (
+                None
+                if self.holds(view.group)
+                else _with_growth(view, self._write(context.cluster, view.group))
+            )
+
+        context.send(prepare)
+        context.clock.wait_for(
+            lambda: self.holds(context.view(self.group).group), "the bounds to show", context.options.timeout
+        )
+
+    def unmet(self, cluster: ClusterState) -> str | None:
+        view = cluster.find(self.group)
+        return None if view and self.holds(view.group) else f"{self.name} does not have those bounds."
+
+    def _write(self, cluster: ClusterState, group: NodeGroup) -> Write:
+        if not owns_bounds(cluster, group):
+            advice = f"Edit the autoscaler's `--nodes` flag for {group.name}."
+            raise Refused(f"On {group.provider}, bounds live only in the autoscaler's flags", advice)
+        return bounds_owner(cluster, group).set_bounds(group, self.min, self.max)
+
+
+class Pause(Step, frozen=True, kw_only=True, tag="pause"):
+    bounds: tuple[int | None, int | None]  # As the plan found them.
+
+    def __str__(self) -> str:
+        return f"Save the autoscaling settings of {self.name}, and turn its autoscaling off"
+
+    def turns_autoscaling(self) -> bool:
+        return False
+
+    def review(self, cluster: ClusterState) -> Review:
+        """Nothing is paused that could not be resumed."""
+        group = cluster.group(self.group).group
+        if not group.autoscaled:
+            return Review()
+        write = bounds_owner(cluster, group).pause(group)
+        paused = msgspec.structs.replace(group, autoscaled=False, min=None, max=None)
+        return Review.of(
+            write, Review(bounds_owner(cluster, group).resume(paused, write.saved or {}).blockers)
+        )
+
+    def run(self, context: StepContext) -> None:
+        seen: set[tuple[int | None, int | None]] = set()
+
+        def prepare() -> Write | None:
+            group = context.view(self.group).group
+            if not group.autoscaled:
+                return None
+            write = bounds_owner(context.cluster, group).pause(group)
+            # After a pause that was cut short or not answered, what is left is no longer the whole setting.
+            begun = context.resumed or (group.min, group.max) in seen
+            saved = (context.store.read().paused.get(self.group) if begun else None) or write.saved or {}
+            seen.add((group.min, group.max))
+            context.store.update(lambda state: {"paused": state.paused | {self.group: saved}})
+            return write
+
+        context.send(prepare)
+
+    def review_undo(self, cluster: ClusterState) -> Review:
+        resume = Resume(group=self.group, name=self.name)
+        return Review() if _held_by_turndown(cluster.stored, self.group) else resume.review(cluster)
+
+    def undo(self, context: StepContext) -> None:
+        state = context.store.read()
+        if self.group not in state.paused or _held_by_turndown(state, self.group):
+            return
+
+        def restore_if_it_looks_untouched() -> None:
+            """It only looks so if a controller has yet to act on our pause."""
+            view = context.find(self.group)
+            if view and (view.group.min, view.group.max) == self.bounds:
+                bounds_owner(context.cluster, view.group).resume(view.group, state.paused[self.group]).send()
+
+        persist(context.kube, restore_if_it_looks_untouched)
+        Resume(group=self.group, name=self.name).run(context)
+
+
+class Resume(Step, frozen=True, kw_only=True, tag="resume"):
+    def __str__(self) -> str:
+        return f"Restore the saved autoscaling settings of {self.name}"
+
+    def turns_autoscaling(self) -> bool:
+        return True
+
+    def review(self, cluster: ClusterState) -> Review:
+        if (saved := cluster.stored.paused.get(self.group)) is None:
+            return Review()
+        if not (view := cluster.find(self.group)):
+            return Review(notes=(f"{self.name} cannot be seen with these credentials, so it stays paused.",))
+        if view.group.autoscaled:
+            return Review(
+                notes=(f"{self.name} is autoscaled again already, and keeps the bounds it has now.",)
+            )
+        return _review_with_growth(view, bounds_owner(cluster, view.group).resume(view.group, saved))
+
+    def run(self, context: StepContext) -> None:
+        if (saved := context.store.read().paused.get(self.group)) is None:
+            return
+
+        def prepare() -> Write | Resizing | None:
+            view = context.find(self.group)
+            if not view or view.group.autoscaled:
+                return None
+            return _with_growth(view, bounds_owner(context.cluster, view.group).resume(view.group, saved))
+
+        context.send(prepare)
+        if context.cluster.find(self.group):
+            context.store.update(lambda state: {"paused": without(state.paused, self.group)})
+
+    def unmet(self, cluster: ClusterState) -> str | None:
+        if not (view := cluster.find(self.group)):
+            return f"These credentials show no group {self.name}, so it stays paused."
+        return None if view.group.autoscaled else f"{self.name} is not autoscaled."
+
+
+class StopAutoscaler(Step, frozen=True, kw_only=True, tag="stop"):
+    deployment: Stopped
+
+    def __str__(self) -> str:
+        return f"Stop the autoscaler (Deployment {self.deployment.namespace}/{self.deployment.name})"
+
+    def holds_groups(self) -> tuple[str, ...]:
+        return self.deployment.groups
+
+    def review(self, cluster: ClusterState) -> Review:
+        notes = ["Its bounds live only in the autoscaler's flags, so this stops autoscaling for EVERY group."]
+        if cluster.autoscaler.installation and (managers := cluster.autoscaler.installation.managers):
+            notes.append(f"The autoscaler is managed by {some(managers)}, which may start it again.")
+        namespace = self.deployment.namespace
+        rights = (*deployment_rights(namespace, self.deployment.name), *PODS.rights("list", namespace))
+        bystanders = tuple(Hazard("stops-autoscaler", name) for name in self._bystanders(cluster))
+        return Review(cluster.kube.denied(rights), tuple(notes), bystanders)
+
+    def _bystanders(self, cluster: ClusterState) -> list[str]:
+        """The other groups that it scales now. Without its status, that may be any that has nodes."""
+        unsure = cluster.autoscaler.status is None
+        return [
+            view.group.name
+            for view in cluster.membership.groups
+            if view.group.id not in self.deployment.groups and not cluster.stored.is_paused(view.group.id)
+            if view.group.autoscaled or (unsure and view.group.autoscaled is None and view.instances)
+        ]
+
+    def run(self, context: StepContext) -> None:
+        def hold(state: StoredState) -> Json:
+            saved = state.stopped or self.deployment
+            groups = tuple(dict.fromkeys((*saved.groups, *self.deployment.groups)))
+            return {"stopped": msgspec.structs.replace(saved, groups=groups)}
+
+        context.store.update(hold)
+        kube, target = context.kube, self.deployment
+        persist(kube, lambda: _set_replicas(kube, target, 0))
+        if not (found := kube.get(DEPLOYMENTS, target.name, target.namespace)):
+            raise Failed(f"Deployment {target.namespace}/{target.name} is gone")
+        if labels := ",".join(f"{key}={value}" for key, value in found.spec.selector.match_labels.items()):
+            context.clock.wait_for(
+                lambda: not kube.list(PODS, target.namespace, labels, UNFINISHED),
+                "the autoscaler's pod to stop",
+                STOP_SECONDS,
+            )
+
+    def review_undo(self, cluster: ClusterState) -> Review:
+        return self._reversed(cluster.stored).review(cluster)
+
+    def undo(self, context: StepContext) -> None:
+        self._reversed(context.store.read()).run(context)
+
+    def _reversed(self, state: StoredState) -> "StartAutoscaler":
+        return StartAutoscaler(
+            groups=tuple(g for g in self.deployment.groups if not _held_by_turndown(state, g))
+        )
+
+
+class StartAutoscaler(Step, frozen=True, kw_only=True, tag="start"):
+    groups: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return "Start the autoscaler again, unless another group still needs it stopped"
+
+    def review(self, cluster: ClusterState) -> Review:
+        if not (stopped := cluster.stored.stopped):
+            return Review()
+        if others := self._others(cluster, stopped):
+            return Review(notes=(_stays_stopped(others),))
+        return Review(cluster.kube.denied(deployment_rights(stopped.namespace, stopped.name)))
+
+    def run(self, context: StepContext) -> None:
+        if not (stopped := context.store.read().stopped):
+            return
+        kube = context.kube
+        if others := self._others(context.cluster, stopped):
+            context.note(_stays_stopped(others))
+        elif not persist(kube, lambda: _set_replicas(kube, stopped, stopped.replicas)):
+            context.note("The autoscaler's Deployment is no longer as we left it, so it was left alone.")
+        still = msgspec.structs.replace(stopped, groups=tuple(others)) if others else None
+        context.store.update(lambda _: {"stopped": still})
+
+    def unmet(self, cluster: ClusterState) -> str | None:
+        stopped_by_others = cluster.autoscaler.stopped and not cluster.stored.stopped
+        return "Something has stopped the autoscaler again." if stopped_by_others else None
+
+    def _others(self, cluster: ClusterState, stopped: Stopped) -> dict[str, str]:
+        """The name of each other group that needs it stopped. One that has been deleted does not."""
+        found = (cluster.find(group) for group in stopped.groups if group not in self.groups)
+        return {view.group.id: view.group.name for view in found if view}
+
+
+def _held_by_turndown(state: StoredState, group: str) -> bool:
+    """Whether it is for turnup, and not for an undo, to give this group back."""
+    return group in state.down and state.down[group].resume
+
+
+def _stays_stopped(others: dict[str, str]) -> str:
+    return f"The autoscaler stays stopped, for every group, because of {some(others.values())}."
+
+
+def _with_growth(view: GroupView, write: Write) -> Write | Resizing:
+    return Resizing(write, view, write.grows_to) if write.grows_to else write
+
+
+def _review_with_growth(view: GroupView, write: Write) -> Review:
+    group = view.group
+    if not write.grows_to:
+        return Review.of(write)
+    grows = f"With these bounds, {group.name} is at once grown from {group.target} to {write.grows_to}."
+    return Review.of(write, Review(notes=(grows,)))
+
+
+def _set_replicas(kube: Kube, target: Stopped, replicas: int) -> bool:
+    """False if it is gone, or if it should be started and someone else has given it another size."""
+    found = kube.get(DEPLOYMENTS, target.name, target.namespace)
+    if found and found.spec.replicas != replicas:
+        if replicas and found.spec.replicas:
+            return False
+        kube.scale(DEPLOYMENTS, target.name, target.namespace, replicas, found.metadata.resource_version)
+    return found is not None

@@ -1,0 +1,174 @@
+"""What a drill sets up beside its load, and how it puts everything back."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from nodeops.capture import archive
+from nodeops.capture.reading import read_snapshot
+from nodeops.errors import NodeopsError
+from nodeops.kube.fit import Departure
+from nodeops.kube.resources import NODES
+from nodeops.membership.records import Member
+from nodeops.operations.engine.cluster_state import ClusterState, living, target_of
+from nodeops.operations.engine.context import StepContext
+from nodeops.operations.engine.hazards import SCALE_DOWN_DISABLED
+from nodeops.operations.engine.preflight import DRAIN_RIGHTS
+from nodeops.operations.engine.step import Review, Step, StepEnding
+from nodeops.operations.steps.autoscaling import bounds_owner
+from nodeops.operations.steps.drill_load import MARK
+from nodeops.operations.steps.group import patch_node
+from nodeops.operations.steps.remove import shrink_steps
+from nodeops.providers.base import InstallsAutoscaler, Write
+from nodeops.text import some
+from nodeops.waiting import each
+
+
+def _installer(cluster: ClusterState, group: str) -> InstallsAutoscaler:
+    provider: InstallsAutoscaler = cluster.require_capability(
+        cluster.group(group).group, InstallsAutoscaler, "install an autoscaler"
+    )
+    return provider
+
+
+class Install(Step, frozen=True, kw_only=True, tag="install"):
+    beside: str  # the ID of any group of the provider
+    cap: int | None
+
+    def __str__(self) -> str:
+        return "Start an autoscaler" + (f" that caps the cluster at {self.cap} nodes" if self.cap else "")
+
+    def review(self, cluster: ClusterState) -> Review:
+        write = _installer(cluster, self.beside).install_autoscaler(self.cap)
+        return Review.of(write) if write else Review()
+
+    def run(self, context: StepContext) -> None:
+        context.send(lambda: _installer(context.cluster, self.beside).install_autoscaler(self.cap))
+
+
+class Uninstall(Step, frozen=True, kw_only=True, tag="uninstall"):
+    beside: str
+
+    def __str__(self) -> str:
+        return "Delete the drill's autoscaler"
+
+    def review(self, cluster: ClusterState) -> Review:
+        write = _installer(cluster, self.beside).uninstall_autoscaler()
+        return Review.of(write) if write else Review()
+
+    def run(self, context: StepContext) -> None:
+        context.send(_installer(context.cluster, self.beside).uninstall_autoscaler)
+
+
+class Shield(Step, frozen=True, kw_only=True, tag="shield"):
+    """The drill's autoscaler would also obey bounds that lay idle before, and so might remove real nodes."""
+
+    groups: tuple[str, ...]  # with none, the shield is lifted
+
+    def __str__(self) -> str:
+        return (
+            "Keep the autoscaler from removing the present Nodes" if self.groups else "Stop shielding Nodes"
+        )
+
+    def review(self, cluster: ClusterState) -> Review:
+        return Review(cluster.kube.denied(NODES.rights("patch")))
+
+    def run(self, context: StepContext) -> None:
+        kube, value = context.kube, "true" if self.groups else None
+        nodes = [node for node in kube.list(NODES) if MARK in node.metadata.annotations]
+        if self.groups:
+            members = (
+                member
+                for group in self.groups
+                for member in context.view(group, context.fresh_nodes()).members
+            )
+            nodes = [
+                m.node for m in members if m.node and SCALE_DOWN_DISABLED not in m.node.metadata.annotations
+            ]
+        each(
+            lambda node: patch_node(
+                kube, node.name, {"annotations": {SCALE_DOWN_DISABLED: value, MARK: value}}
+            ),
+            nodes,
+        )
+
+
+class Unbound(Step, frozen=True, kw_only=True, tag="unbound"):
+    min: int
+    max: int
+
+    def __str__(self) -> str:
+        return f"Turn autoscaling off again for {self.name}"
+
+    def turns_autoscaling(self) -> bool:
+        return False
+
+    def run(self, context: StepContext) -> None:
+        def prepare() -> Write | None:
+            view = context.find(self.group)
+            if not view or not view.group.autoscaled:
+                return None
+            if (view.group.min, view.group.max) != (self.min, self.max):
+                context.note(f"Someone else has changed the bounds of {self.name}, so they were left.")
+                return None
+            return bounds_owner(context.cluster, view.group).pause(view.group)
+
+        context.send(prepare)
+
+
+class PutBack(Step, frozen=True, kw_only=True, tag="putback"):
+    """Remove what the drill added and the autoscaler has not taken back, unless other work needs it."""
+
+    size: int
+    added: int  # the most that can be the drill's doing
+    old: tuple[str, ...]  # the instances that it began with
+    until: datetime  # when its load ends at the latest. What comes later is not its doing
+
+    def __str__(self) -> str:
+        return f"Drain and remove what the drill added to {self.name} above {self.size}, if any is left"
+
+    def review(self, cluster: ClusterState) -> Review:
+        return Review(cluster.kube.denied(DRAIN_RIGHTS))
+
+    def run(self, context: StepContext) -> StepEnding | None:
+        view = context.find(self.group)
+        if not view or target_of(view) <= self.size:
+            return None
+        cluster = ClusterState(context.cluster.resolver)
+        view = cluster.group(self.group)
+        target, members = target_of(view), living(view)
+        new = [m for m in members.values() if self._added(cluster, m) and not cluster.runs_us(m)]
+        new.sort(key=lambda member: len(cluster.layout.pods_on(member.name)))
+        victims = new[: max(0, len(members) - self.size)]
+        hazards = cluster.assess([Departure(member.node) for member in victims if member.node]).hazards
+        if target > self.size + self.added or hazards or len(members) - len(victims) > self.size:
+            risks = some(f"{hazard.subject} has the risk `{hazard.risk}`" for hazard in hazards)
+            why = risks or "not all of its growth is the drill's to remove"
+            context.note(f"{self.name} was left at {target}: {why}.")
+            return StepEnding("skipped", why)
+        for step in shrink_steps(view, victims, self.size):
+            step.run(replace(context, cluster=cluster, resumed=False))
+        return None
+
+    def _added(self, cluster: ClusterState, member: Member) -> bool:
+        if not member.instance or member.instance.id in self.old:
+            return False
+        born = member.instance.created or (member.node and member.node.metadata.creation_timestamp)
+        return (born or cluster.kube.now()) <= self.until
+
+
+class SaveCapture(Step, frozen=True, kw_only=True, tag="savecapture"):
+    """The path comes from this run's options, and never from a plan stored in the cluster."""
+
+    def __str__(self) -> str:
+        return "Save a capture"
+
+    def run(self, context: StepContext) -> StepEnding:
+        if not context.options.capture:
+            return StepEnding("skipped", None)
+        try:
+            archive.save(read_snapshot(context.cluster.resolver), archive.target(context.options.capture))
+        except NodeopsError as error:  # cleaning up matters more
+            context.note(f"No capture was saved. {error}")
+            return StepEnding("skipped", str(error))
+        context.note(f"Capture: {context.options.capture}")
+        return StepEnding("done", context.options.capture)

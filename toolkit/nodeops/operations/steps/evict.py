@@ -1,0 +1,72 @@
+"""Evicts pods within their disruption budgets, and deletes one only under a budget that the plan named.
+
+Such a budget first gets time to open, since some do so only after the cordon. That time runs once for the
+whole run, so a turndown does not wait again at every node. It starts afresh if the budget does open.
+"""
+
+from collections.abc import Collection, Sequence
+
+from nodeops.errors import ApiError, Busy, OutcomeUnknown
+from nodeops.kube.client import Kube, held_by_budget
+from nodeops.kube.objects import Budget, Pod
+from nodeops.kube.resources import BUDGETS, PODS
+from nodeops.operations.engine.context import StepContext
+from nodeops.text import some
+from nodeops.waiting import each
+
+
+def budgets_of(kube: Kube, pods: Collection[Pod]) -> dict[str, list[Budget]]:
+    """The budgets that cover each of these pods now, by the pod's key."""
+    namespaces = list({pod.metadata.namespace for pod in pods})
+    listed = dict(zip(namespaces, each(lambda name: kube.list(BUDGETS, name), namespaces), strict=True))
+    return {pod.key: [one for one in listed[pod.metadata.namespace] if one.covers(pod)] for pod in pods}
+
+
+def may_break(context: StepContext, budgets: Collection[str]) -> bool:
+    """These budgets have just refused. True if the plan named them all, and each has had its time."""
+    now, options = context.clock.now(), context.options
+    if not budgets or not options.breakable_budgets.issuperset(budgets):
+        return False
+    latest = max(context.budget_closed_at.setdefault(budget, now) for budget in budgets)
+    return now - latest >= options.budget_seconds
+
+
+def evict_all(context: StepContext, pods: Sequence[Pod]) -> list[str]:
+    """Returns why some may not go yet. The next look at the node tells whether the others went."""
+    covering = budgets_of(context.kube, pods)
+    refusals = each(lambda pod: _evict(context, pod, [budget.key for budget in covering[pod.key]]), pods)
+    return list(dict.fromkeys(filter(None, refusals)))
+
+
+def _evict(context: StepContext, pod: Pod, budgets: list[str]) -> str | None:
+    try:
+        # Kubernetes evicts no running pod that has two budgets.
+        if (len(budgets) < 2 or pod.status.phase == "Pending") and _try_to_evict(context, pod):
+            for budget in budgets if pod.ready else ():
+                context.budget_closed_at.pop(budget, None)
+            return None
+        if not may_break(context, budgets):
+            return f"held by disruption budget {some(sorted(budgets))}".rstrip()
+        context.kube.delete(PODS, pod.name, pod.metadata.namespace, pod.metadata.uid)
+    except OutcomeUnknown as error:
+        context.journal.evicted(pod, "unconfirmed")
+        return error.message
+    except ApiError as error:
+        if isinstance(error, Busy) or "NamespaceTerminating" not in str(error.body):
+            raise
+        return error.message
+    context.journal.evicted(pod, "deleted")
+    context.note(f"Deleted {pod.key} against its disruption budget, as allowed.")
+    return None
+
+
+def _try_to_evict(context: StepContext, pod: Pod) -> bool:
+    """False if a budget refuses."""
+    try:
+        if context.kube.evict(pod):
+            context.journal.evicted(pod, "evicted")
+    except ApiError as error:
+        if error.status == 429 and held_by_budget(error.body):
+            return False
+        raise
+    return True

@@ -1,0 +1,165 @@
+"""The steps that change a group as a whole: create it, delete it and label it."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+import msgspec
+
+from nodeops.errors import NodeopsError, Refused, ignoring
+from nodeops.kube.client import Kube
+from nodeops.kube.objects import Json
+from nodeops.kube.resources import NODES
+from nodeops.membership.records import GroupView
+from nodeops.model import GroupSpec, NodeGroup
+from nodeops.operations.engine.cluster_state import ClusterState, living
+from nodeops.operations.engine.context import StepContext
+from nodeops.operations.engine.outcome import SizeChange
+from nodeops.operations.engine.step import Review, Step
+from nodeops.operations.engine.stored_state import Before
+from nodeops.operations.engine.writes import persist
+from nodeops.operations.steps.resize import Resize
+from nodeops.operations.steps.saved_size import Forget
+from nodeops.providers.base import Creates, Deletes, Labels, Write
+from nodeops.text import some
+from nodeops.waiting import each, uncancelled
+
+LABEL_RIGHTS = NODES.rights("patch")
+
+
+def group_named(cluster: ClusterState, name: str) -> NodeGroup | None:
+    """None only if it is certain that there is no such group."""
+    cluster.require_clouds()
+    return next((view.group for view in cluster.membership.groups if name in view.group.names), None)
+
+
+class CreateGroup(Step, frozen=True, kw_only=True, tag="create"):
+    spec: GroupSpec
+    beside: str  # The ID of the group that `spec.like` names, or of any other in the same place.
+
+    def __str__(self) -> str:
+        given = msgspec.structs.asdict(self.spec).items()
+        facts = (
+            f"{key.replace('_', ' ')} {value}"
+            for key, value in given
+            if value not in (None, {}) and key != "name"
+        )
+        return f"Create {self.name} ({', '.join(facts)}), and wait for its Nodes to be Ready"
+
+    def turns_autoscaling(self) -> bool | None:
+        return None if self.spec.max is None else True
+
+    def review(self, cluster: ClusterState) -> Review:
+        return Review.of(write) if (write := self._prepare(cluster)) else Review()
+
+    def run(self, context: StepContext) -> None:
+        def fresh() -> ClusterState:  # A new group has no ID to ask for, so this reads the whole inventory.
+            return ClusterState(context.cluster.resolver)
+
+        def made() -> NodeGroup | None:
+            return group_named(fresh(), self.spec.name)
+
+        try:
+            context.send(lambda: self._prepare(fresh()))
+        except NodeopsError:
+            with uncancelled(), suppress(NodeopsError):
+                if part := made():  # A failed create can leave a part of the group.
+                    self._claim(context, part)
+            raise
+        try:
+            group = context.clock.wait_for(made, f"{self.name} to appear", context.options.timeout, 30)
+            self._claim(context, group)
+        except NodeopsError:
+            context.in_doubt.set()  # The group exists, although the stored run does not know it yet.
+            raise
+        # A provider may need a second write to reach the size, and we may have died before it.
+        grow = Resize(group=group.id, name=self.name, start=None, size=self.spec.size)
+        grow.run(replace(context, cluster=fresh()))
+
+    def _claim(self, context: StepContext, made: NodeGroup) -> None:
+        """From here on the run has changed a group, and so stays open until it is finished or abandoned."""
+        if made.target and not context.cluster.find(made.id):
+            context.journal.size_changes.append(SizeChange(made.name, 0, made.target))
+        context.store.update(lambda state: {"groups": tuple(dict.fromkeys((*state.groups, made.id)))})
+        context.store.update_run(context.run_id, lambda _: {"before": {made.id: Before(made.name, None, "")}})
+
+    def _prepare(self, cluster: ClusterState) -> Write | None:
+        if group_named(cluster, self.spec.name):
+            return None
+        like = cluster.group(self.beside).group
+        provider: Creates = cluster.require_capability(like, Creates, "create groups")
+        return provider.create(msgspec.structs.replace(self.spec, like=self.spec.like and like.id), like)
+
+
+class DeleteGroup(Step, frozen=True, kw_only=True, tag="delete"):
+    def __str__(self) -> str:
+        return f"Delete the group {self.name}"
+
+    def review(self, cluster: ClusterState) -> Review:
+        view = cluster.find(self.group)
+        return Review.of(self._write(cluster, view)) if view else Review()
+
+    def run(self, context: StepContext) -> None:
+        def prepare() -> Write | None:
+            view = context.find(self.group)
+            if view and (living(view) or view.group.target):
+                raise Refused(f"{self.name} has new instances, which were not drained, so it was not deleted")
+            return self._write(context.cluster, view) if view else None
+
+        context.send(prepare)
+        context.clock.wait_for(
+            lambda: not context.find(self.group), f"{self.name} to go", context.options.timeout
+        )
+        Forget(group=self.group, name=self.name).run(context)
+
+    def unmet(self, cluster: ClusterState) -> str | None:
+        return f"{self.name} still exists." if cluster.find(self.group) else None
+
+    def _write(self, cluster: ClusterState, view: GroupView) -> Write:
+        provider: Deletes = cluster.require_capability(view.group, Deletes, "delete groups")
+        return provider.delete(view.group)
+
+
+class SetLabels(Step, frozen=True, kw_only=True, tag="label"):
+    """Most providers label only new Nodes, so the present ones are patched too."""
+
+    labels: dict[str, str | None]
+
+    def __str__(self) -> str:
+        changes = (f"delete {k}" if v is None else f"set {k}={v}" for k, v in self.labels.items())
+        return f"On {self.name} and its Nodes: {', '.join(changes)}"
+
+    def review(self, cluster: ClusterState) -> Review:
+        write = self._write(cluster, cluster.group(self.group).group)
+        return Review.of(write, Review(cluster.kube.denied(LABEL_RIGHTS)))
+
+    def run(self, context: StepContext) -> None:
+        def prepare() -> Write | None:
+            group = context.view(self.group).group
+            return None if self._holds(group.labels) else self._write(context.cluster, group)
+
+        context.send(prepare)
+        behind = self._nodes_behind(context.view(self.group, context.fresh_nodes()))
+        each(lambda name: patch_node(context.kube, name, {"labels": self.labels}), behind)
+
+    def unmet(self, cluster: ClusterState) -> str | None:
+        if not (view := cluster.find(self.group)) or not self._holds(view.group.labels):
+            return f"{self.name} does not have those labels."
+        behind = self._nodes_behind(view)
+        return f"These Nodes do not have those labels: {some(behind)}." if behind else None
+
+    def _holds(self, labels: Mapping[str, str]) -> bool:
+        return all(labels.get(key) == value for key, value in self.labels.items())
+
+    def _nodes_behind(self, view: GroupView) -> list[str]:
+        return [m.name for m in living(view).values() if m.node and not self._holds(m.node.metadata.labels)]
+
+    def _write(self, cluster: ClusterState, group: NodeGroup) -> Write:
+        provider: Labels = cluster.require_capability(group, Labels, "label groups")
+        return provider.label(group, self.labels)
+
+
+def patch_node(kube: Kube, name: str, metadata: Json) -> None:
+    """A Node that has gone meanwhile needs no patch."""
+    with ignoring(404):
+        persist(kube, lambda: kube.patch(NODES, name, {"metadata": metadata}))

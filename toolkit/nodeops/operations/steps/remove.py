@@ -1,0 +1,208 @@
+"""The step that takes named machines away: cordon them all, drain one at a time, and only then remove.
+
+The cloud is told which instances to delete, and never just a lower number. So a victim that the autoscaler
+takes first is simply skipped, and cannot cost a second node.
+"""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Literal
+
+import msgspec
+
+from nodeops.errors import Failed, NodeopsError, TimedOut
+from nodeops.kube.fit import Departure
+from nodeops.kube.objects import BEING_DELETED, Node
+from nodeops.membership.records import GroupView, Member
+from nodeops.operations.engine.cluster_state import ClusterState, living, target_of
+from nodeops.operations.engine.context import READ_BACK_SECONDS, Resizing, StepContext
+from nodeops.operations.engine.cordons import cordon, release_nodes
+from nodeops.operations.engine.step import Review, Step, Victim
+from nodeops.operations.steps.drain import Drainer
+from nodeops.operations.steps.replacements import await_replacements
+from nodeops.operations.steps.resize import Resize, moved
+from nodeops.operations.steps.successors import Succession, keeps_zone
+from nodeops.providers.base import Removes, Write
+from nodeops.text import some, span
+from nodeops.waiting import each, uncancelled
+
+HANDOVER_SECONDS = 120  # For this long, a victim that the autoscaler has begun to delete is left to it.
+ROUNDS = 4  # Of draining, since a pod or a Node can turn up between a drain and the removal.
+
+
+class _NotYet(Failed):
+    """The last look before the removal found something that another round may settle."""
+
+
+class Remove(Step, frozen=True, kw_only=True, tag="retire"):
+    victims: tuple[Victim, ...]
+    size: int  # The target once they are gone.
+    replaced: bool = False  # Each victim goes only while it has a successor. Then `size` does not bind.
+
+    def __str__(self) -> str:
+        leaving = "" if self.replaced else f", leaving {self.name} at {self.size}"
+        return f"Drain and remove {some(map(str, self.victims))}{leaving}"
+
+    def removes(self) -> tuple[Victim, ...]:
+        return self.victims
+
+    def departures(self, cluster: ClusterState) -> list[Departure]:
+        view = cluster.group(self.group)
+        successor: Literal["same-zone", "any-zone"] | None = None
+        if self.replaced:
+            successor = "same-zone" if keeps_zone(view) else "any-zone"
+        return [Departure(node, successor) for node in _nodes_of(self._left(view))]
+
+    def review(self, cluster: ClusterState) -> Review:
+        view = cluster.group(self.group)
+        if not (members := self._left(view)):
+            return Review()
+        # Earlier steps will have brought the target there. Only a surge leaves it below the victims.
+        target = self.size + len(members) if self.size else min(len(members), target_of(view))
+        group = msgspec.structs.replace(view.group, target=target)
+        write = self._write(cluster, msgspec.structs.replace(view, group=group), members)
+        ours = [m.name for m in members.values() if m.node and cluster.runs_us(m)]
+        return Review.of(write, Review(tuple(f"{name} is the node that nodeops runs on." for name in ours)))
+
+    def run(self, context: StepContext) -> None:
+        try:
+            self._drain_and_remove(context)
+        except NodeopsError:
+            if not context.in_doubt.is_set():  # Otherwise the removal may yet land, so they must stay empty.
+                with uncancelled(), suppress(NodeopsError):  # Then the run stays open, and says so.
+                    release_nodes(context, [self.group])
+            raise
+        self._await_gone(context)
+
+    def unmet(self, cluster: ClusterState) -> str | None:
+        left = self._left(view) if (view := cluster.find(self.group)) else {}
+        return f"{self.name} still has {some(m.name for m in left.values())}." if left else None
+
+    def _left(self, view: GroupView) -> dict[str, Member]:
+        """The victims that are still there to be removed, in the plan's order."""
+        members = living(view)
+        return {one.instance: members[one.instance] for one in self.victims if one.instance in members}
+
+    def _read(self, context: StepContext) -> GroupView:
+        return context.view(self.group, context.fresh_nodes({victim.node for victim in self.victims}))
+
+    def _write(self, cluster: ClusterState, view: GroupView, members: dict[str, Member]) -> Write:
+        provider: Removes = cluster.require_capability(view.group, Removes, "remove nodes")
+        return provider.remove(view.group, [m.instance for m in members.values() if m.instance])
+
+    def _drain_and_remove(self, context: StepContext) -> None:
+        drainer, succession = Drainer(context), Succession(context, self.group, self.victims)
+        for _ in range(ROUNDS):
+            if self.replaced:
+                succession.ensure()
+            if not (members := self._await_settled(context)):
+                return None
+            nodes = _nodes_of(members)
+            each(lambda node: cordon(context, self.group, node.name), nodes)
+            for node in nodes:
+                context.tell("cordoned", node.name)
+            self._await_earlier_evictions(context)
+            drainer.drain(nodes)
+            drainer.await_budgets_of_returned_pods(nodes)
+            try:
+                return context.send(lambda: self._prepare(context, drainer, succession))
+            except _NotYet as error:
+                objection = error.message
+        raise Failed(f"{some(map(str, self.victims))} could not be removed, because {objection}")
+
+    def _await_earlier_evictions(self, context: StepContext) -> None:
+        """The run that we resume may have evicted pods, and not seen them replaced."""
+        now, at_start = context.store.read().run(context.run_id), context.cluster.stored.run(context.run_id)
+        if now and at_start:
+            earlier = [w for w in at_start.workloads if w in now.workloads and w.uid not in context.stranded]
+            await_replacements(context, earlier, context.options.drain_timeout, None)
+
+    def _await_settled(self, context: StepContext) -> dict[str, Member]:
+        """The victims to remove, once their going would leave the group as the plan said."""
+        for gone in context.clock.polls(HANDOVER_SECONDS):
+            view = self._read(context)
+            members, now = self._left(view), context.kube.now().timestamp()
+            if gone < HANDOVER_SECONDS and any(_being_taken(node, now) for node in _nodes_of(members)):
+                continue
+            if not members or self._leaves_enough(view, len(members)):
+                return members
+            # The target can fall a moment before a removal, ours or the autoscaler's, shows on the instance.
+            if gone >= READ_BACK_SECONDS:
+                break
+        raise moved(view, self.size + len(members))
+
+    def _leaves_enough(self, view: GroupView, victims: int) -> bool:
+        """The lowered target must cover every instance that stays, or the cloud would take one of those."""
+        target = max(0, target_of(view) - victims)
+        return target >= len(living(view)) - victims and (self.replaced or target >= self.size)
+
+    def _prepare(self, context: StepContext, drainer: Drainer, succession: Succession) -> Resizing | None:
+        drainer.read_volumes()
+        view = self._read(context)
+        if not (members := self._left(view)):
+            return None
+        if not self._leaves_enough(view, len(members)):
+            raise _NotYet(f"{self.name} keeps changing")
+        if self.replaced and not succession.stands(view):
+            raise _NotYet("the new nodes do not stay Ready")
+        write = self._write(context.cluster, view, members)
+        if objection := drainer.objection(_nodes_of(members)):  # This comes last, as pods change most often.
+            raise _NotYet(objection)
+        names = {key: member.name for key, member in members.items()}
+        return Resizing(write, view, max(0, target_of(view) - len(members)), names)
+
+    def _await_gone(self, context: StepContext) -> None:
+        timeout, left = context.options.timeout, {victim.instance: victim for victim in self.victims}
+        # A successor can take a Node's name, but not its UID.
+        uids = {victim.instance: _node_uid(context.cluster, victim) for victim in self.victims}
+        for gone in context.clock.polls(timeout):
+            present = {node.metadata.uid for node in context.cluster.resolver.nodes()}
+            if not (nodeless := [key for key in left if uids[key] not in present]) and gone < timeout:
+                continue
+            instances = {member.instance.id for member in context.view(self.group).members if member.instance}
+            for key in nodeless:
+                if key not in instances:
+                    context.tell("gone", str(left.pop(key)))
+            if not left:
+                return
+        raise TimedOut(
+            f"After {span(timeout)}, these are not gone: {some(map(str, left.values()))}",
+            "If only their Node objects remain, no cloud controller deletes them: use `kubectl delete node`.",
+        )
+
+
+def victims_of(members: Iterable[Member]) -> tuple[Victim, ...]:
+    return tuple(Victim(m.instance.id, m.node.name if m.node else None) for m in members if m.instance)
+
+
+def shrink_steps(view: GroupView, victims: Sequence[Member], size: int) -> list[Step]:
+    """Instances that were not created yet are cancelled first, or they would come while we drain."""
+    group, filled = view.group, size + len(victims)
+    steps: list[Step] = []
+    if filled < target_of(view):
+        steps.append(Resize(group=group.id, name=group.name, start=group.target, size=filled))
+    if victims:
+        steps.append(Remove(group=group.id, name=group.name, victims=victims_of(victims), size=size))
+    return steps
+
+
+def _nodes_of(members: dict[str, Member]) -> list[Node]:
+    return [member.node for member in members.values() if member.node]
+
+
+def _node_uid(cluster: ClusterState, victim: Victim) -> str | None:
+    """Its Node as the run found it, which may already have lost its instance."""
+    member = cluster.membership.index.get(victim.instance) or cluster.membership.index.get(victim.node or "")
+    if (
+        isinstance(member, Member)
+        and member.node
+        and (not member.instance or member.instance.id == victim.instance)
+    ):
+        return member.node.metadata.uid
+    return None
+
+
+def _being_taken(node: Node, now: float) -> bool:
+    """The autoscaler's taint holds the time at which it began. An old one is left over from a crash."""
+    begun = (taint.value for taint in node.spec.taints if taint.key == BEING_DELETED)
+    return any(not value.isdecimal() or now - int(value) < HANDOVER_SECONDS for value in begun)

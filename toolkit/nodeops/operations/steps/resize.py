@@ -1,0 +1,127 @@
+"""The step that sets a target without removing anything, and then waits for the new Nodes."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from nodeops.errors import Failed, TimedOut
+from nodeops.membership.records import GroupView, Member
+from nodeops.operations.engine.cluster_state import ClusterState, living, target_of
+from nodeops.operations.engine.context import Moved, Resizing, StepContext
+from nodeops.operations.engine.step import Review, Step
+from nodeops.operations.engine.stored_state import short_id
+from nodeops.providers.base import Resizes
+from nodeops.text import count, some, span
+
+
+class Resize(Step, frozen=True, kw_only=True, tag="resize"):
+    """Grow, or give up a part of the target that no instance fills."""
+
+    start: int | None  # The target that we expect to find, or None for any below `size`.
+    size: int
+    zones: dict[str, int] = {}
+    idle: tuple[str, ...] = ()  # The instances that had no Ready Node before. We do not wait for them.
+    # The short IDs of all its instances, if they exceeded the target. A count then proves no growth.
+    surging: tuple[str, ...] = ()
+
+    @classmethod
+    def growing(cls, view: GroupView, start: int | None, size: int, zones: dict[str, int]) -> "Resize":
+        members = living(view)
+        return cls(
+            group=view.group.id,
+            name=view.group.name,
+            start=start,
+            size=size,
+            zones=zones,
+            idle=tuple(key for key, member in members.items() if not is_ready(member)),
+            surging=tuple(map(short_id, members)) if len(members) > target_of(view) else (),
+        )
+
+    @property
+    def lowers(self) -> bool:
+        return self.start is not None and self.size < self.start
+
+    def __str__(self) -> str:
+        if self.lowers:
+            return (
+                f"Lower the target of {self.name} from {self.start} to {self.size}, by cancelling instances "
+                "that were not created yet"
+            )
+        start = "" if self.start is None else f" from {self.start}"
+        return f"Grow {self.name}{start} to {self.size}, and wait for the new Nodes to be Ready"
+
+    def review(self, cluster: ClusterState) -> Review:
+        group = cluster.group(self.group).group
+        if self.start is not None:  # Earlier steps will have brought it there.
+            group = msgspec.structs.replace(group, target=self.start)
+        provider: Resizes = cluster.require_capability(group, Resizes, "resize groups")
+        return Review.of(provider.resize(group, self.size, self.zones))
+
+    def run(self, context: StepContext) -> None:
+        context.send(lambda: self._prepare(context))
+        if not self.lowers:
+            self._await_ready(context)
+
+    def _prepare(self, context: StepContext) -> Resizing | None:
+        view = context.view(self.group)
+        target = target_of(view)
+        if target == self.size or (self.start is None and target > self.size):
+            return None
+        if self.lowers:
+            as_planned = target == self.start and len(living(view)) <= self.size
+        else:  # Where machines are made one by one, a write that was cut short leaves it part of the way.
+            as_planned = (self.start or 0) <= target < self.size
+        if not as_planned:
+            raise moved(view, self.start)
+        provider: Resizes = context.cluster.require_capability(view.group, Resizes, "resize groups")
+        return Resizing(provider.resize(view.group, self.size, self.zones), view, self.size)
+
+    def _await_ready(self, context: StepContext) -> None:
+        announced: set[str] | None = None
+        for view in context.follow(self.group):
+            members = living(view)
+            awaited = {key: member for key, member in members.items() if key not in self.idle}
+            ready = {key for key, member in awaited.items() if is_ready(member)}
+            for key in sorted(ready - announced) if announced is not None else ():
+                context.tell("Ready", members[key].name)
+            announced, missing = ready, self.size - (len(members) - len(awaited)) - len(ready)
+            if self.surging and self.start is not None:
+                new = set(map(short_id, ready)).difference(self.surging)
+                missing = max(missing, self.size - self.start - len(new))
+            if missing <= 0:
+                return
+            if target_of(view) < self.size:
+                raise moved(view, self.size)
+            fail_on_launch_errors(view, awaited.values())
+        raise nodes_did_not_come(context, view, awaited.values(), missing)
+
+
+def is_ready(member: Member) -> bool:
+    return member.node is not None and member.node.ready
+
+
+def moved(view: GroupView, expected: int | None) -> Moved:
+    group = view.group
+    if group.target == expected:
+        return Moved(f"{group.name} has gained instances that the plan did not know of")
+    return Moved(f"Someone else changed {group.name}: its target is {group.target}, not {expected}")
+
+
+def fail_on_launch_errors(view: GroupView, awaited: Iterable[Member]) -> None:
+    for member in awaited:
+        if member.instance and not member.node and member.instance.state == "failed":
+            why = member.instance.problem or view.group.problem or "the cloud gives no reason"
+            raise Failed(f"Instance {member.name} of {view.group.name} could not be created: {why}")
+
+
+def nodes_did_not_come(
+    context: StepContext, view: GroupView, awaited: Iterable[Member], missing: int
+) -> TimedOut:
+    late = [member for member in awaited if member.state != "ready"]
+    states = some(f"{member.name} is {member.state}" for member in late) or "no instance has been created"
+    problem = next((member.error for member in late if member.error), view.group.problem)
+    waited = span(context.options.timeout)
+    return TimedOut(
+        f"After {waited}, {view.group.name} lacks {count(missing, 'Ready node')}: {states}",
+        problem or "Look at their boot logs, or run `nodeops why`.",
+    )

@@ -1,0 +1,73 @@
+"""The step that keeps, in the cluster, the size to which `turnup` brings a group back."""
+
+import msgspec
+
+from nodeops.operations.engine.cluster_state import ClusterState, target_of
+from nodeops.operations.engine.context import StepContext
+from nodeops.operations.engine.step import Review, Step
+from nodeops.operations.engine.stored_state import Down, without
+from nodeops.providers.base import Resizes
+
+
+class SaveSize(Step, frozen=True, kw_only=True, tag="remember"):
+    down: Down | None  # None drops what is saved.
+    first: bool = False  # Nothing was saved before.
+
+    def __str__(self) -> str:
+        if not self.down:
+            return f"Drop the saved size of {self.name}"
+        if self.first:
+            return f"Save the size of {self.name}, {self.down.size}, in the cluster"
+        state = "is changing" if self.down.left_at is None else "is down"
+        return f"Record that {self.name} {state}, and keep its saved size of {self.down.size}"
+
+    def review(self, cluster: ClusterState) -> Review:
+        """A group that could not be brought back is not taken down."""
+        if not (self.first and self.down and self.down.size):
+            return Review()
+        empty = msgspec.structs.replace(cluster.group(self.group).group, target=0)
+        provider: Resizes = cluster.require_capability(empty, Resizes, "grow groups again")
+        blockers = provider.resize(empty, self.down.size, self.down.zones).blockers
+        return Review(tuple(f"Turnup could not follow: {blocker}" for blocker in blockers))
+
+    def run(self, context: StepContext) -> None:
+        down = self.down
+        if down and down.left_at is not None:  # We record what we see, which is more if it grew meanwhile.
+            down = msgspec.structs.replace(down, left_at=target_of(context.view(self.group)))
+        self._save(context, down)
+
+    def unmet(self, cluster: ClusterState) -> str | None:
+        planned = self.down.left_at if self.down else None
+        if planned is not None and (view := cluster.find(self.group)) and target_of(view) > planned:
+            return f"{self.name} is at {view.group.target} and not at {planned}, because it grew meanwhile."
+        return None
+
+    def undo(self, context: StepContext) -> None:
+        """A group that is no smaller than it was has not been turned down."""
+        if self.first and self.down and self.group in context.store.read().down:
+            view = context.find(self.group)
+            if view and target_of(view) >= self.down.size:
+                self._save(context, None)
+
+    def _save(self, context: StepContext, down: Down | None) -> None:
+        context.store.update(
+            lambda state: {
+                "down": state.down | {self.group: down} if down else without(state.down, self.group)
+            }
+        )
+
+
+class Forget(Step, frozen=True, kw_only=True, tag="forget"):
+    """Drop all that is stored about a group that no longer exists."""
+
+    def __str__(self) -> str:
+        return f"Drop the saved size and autoscaling settings of {self.name}"
+
+    def run(self, context: StepContext) -> None:
+        context.store.update(
+            lambda state: {
+                "groups": tuple(group for group in state.groups if group != self.group),
+                "paused": without(state.paused, self.group),
+                "down": without(state.down, self.group),
+            }
+        )
