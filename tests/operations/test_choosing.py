@@ -1,23 +1,30 @@
-"""Victims and risks, which need no cluster."""
+"""Who goes when a group shrinks. These tests need no cluster."""
 
 from collections import Counter
-from types import SimpleNamespace
 
-import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from nodeops.operations.risks import assess
-from nodeops.operations.victims import choose
 
 from nodeops.kube.fit import Layout
-from nodeops.kube.objects import Volume
 from nodeops.membership.join import state_of
-from nodeops.membership.records import Member
+from nodeops.membership.records import GroupView, Member
 from nodeops.model import Instance, NodeGroup
-from support.objects import budget, node, pod
+from nodeops.operations.engine.cluster_state import ClusterState
+from nodeops.operations.engine.risks import ApplyOptions
+from nodeops.operations.procedures.victims import choose
+from support.objects import annotated, budget, local_volume, node, pod
 
 WEB = {"app": "web"}
+HOSTNAME = "kubernetes.io/hostname"
+
+
+class Offline(ClusterState):
+    def __init__(self, layout, own):
+        self.layout, self.own, self.kube, self._assessed = layout, own, None, {}
+
+    def runs_us(self, member):
+        return member.name == self.own
 
 
 def member(name, zone="a", registered=True, **fields):
@@ -25,12 +32,12 @@ def member(name, zone="a", registered=True, **fields):
     return Member(host, instance, None, state_of(host, instance), "cloud", None)
 
 
-def chosen(members, number, pods=(), by_label=False, own=None):
-    look = SimpleNamespace(layout=Layout([], pods), runs_us=lambda one: one.name == own)
-    view = SimpleNamespace(
-        members=members, group=NodeGroup(name="g", id="g", provider="p", by_label=by_label)
-    )
-    return [one.name for one in choose(look, view, number)]
+def chosen(members, number, pods=(), by_label=False, own=None, volumes=(), budgets=(), allow=()):
+    nodes = [*(one.node for one in members if one.node), node("elsewhere")]
+    group = NodeGroup(name="g", id="g", provider="p", by_label=by_label)
+    view = GroupView(group, tuple(members), (), None, None, None, "cloud", None)
+    cluster = Offline(Layout(nodes, pods, volumes, budgets), own)
+    return [one.name for one in choose(cluster, view, number, ApplyOptions(allow))]
 
 
 def test_the_order_of_victims():
@@ -58,37 +65,37 @@ def test_zones_stay_balanced_whatever_the_order_of_the_list(shapes, number, rand
     assert all(left[one.zone] >= max(left.values(), default=0) - 1 for one in members if one.name in victims)
 
 
-LOCAL = msgspec.convert({"spec": {"claimRef": {"namespace": "shop", "name": "data"}, "local": {}}}, Volume)
-
-
 @pytest.mark.parametrize(
-    ("pods", "budgets", "risks"),
+    "risk",
     [
-        ([pod("p", "old")], [], set()),
-        ([pod("p", "old", owner=None)], [], {"unmanaged"}),
-        ([pod("p", "old", volumes=[{"emptyDir": {}}])], [], {"local-data"}),
-        ([pod("p", "old", volumes=[{"hostPath": {}}])], [], {"local-data"}),
-        ([pod("p", "old", volumes=[{"persistentVolumeClaim": {"claimName": "data"}}])], [], {"local-data"}),
-        ([pod("p", "old", owner="DaemonSet", cpu="9", volumes=[{"hostPath": {}}])], [], set()),
-        ([pod("p", "old", cpu="3"), pod("q", "old", cpu="3")], [], {"no-room"}),
-        ([pod("p", "old", labels=WEB)], [budget("b", WEB, 0)], {"budgets"}),
-        ([pod("p", "old", labels=WEB), pod("q", "old", labels=WEB)], [budget("b", WEB, 1)], set()),
-        ([pod("p", "old", labels=WEB, ready=False)], [budget("b", WEB, 0, healthy=1)], set()),
-        ([pod("p", "old", labels=WEB)], [budget("b", WEB, 1), budget("c", {}, 1)], {"budgets"}),
-        (
-            [pod(name, "old", labels=WEB, cpu="5") for name in "pq"],
-            [budget("b", WEB, 1)],
-            {"no-room", "budgets"},
-        ),
+        {"pods": [pod("bare", "idle", owner=None)]},
+        {"pods": [annotated(pod("keep", "idle"), {"karpenter.sh/do-not-disrupt": "true"})]},
+        {"pods": [pod("pinned", "idle", nodeSelector={HOSTNAME: "idle"})]},
+        {"pods": [pod("web", "idle", labels=WEB)], "budgets": [budget("web", WEB, 0)]},
+        {"volumes": [local_volume("db", HOSTNAME, "idle")]},
     ],
 )
-def test_risks(pods, budgets, risks):
-    old = node("old")
-    assert set(assess(Layout([old, node("other")], pods, [LOCAL], budgets), [old], ()).findings()) == risks
+@pytest.mark.parametrize("allow", [(), ("unmanaged", "protected", "no-room", "budgets", "local-data")])
+def test_a_node_with_no_risk_goes_first_even_from_the_emptier_zone_and_when_the_risk_is_allowed(risk, allow):
+    members = [member("idle", "a"), member("own", "a"), member("busy", "b")]
+    pods = [*(pod(f"p{number}", "busy") for number in range(3)), *risk.get("pods", ())]
+    assert chosen(members, 1, own="own", allow=allow, **risk | {"pods": pods}) == ["busy"]
 
 
-def test_a_successor_counts_as_room():
-    old = node("old", unschedulable=True)
-    layout = Layout([old], [pod("p", "old")])
-    assert set(assess(layout, [old], ()).findings()) == {"no-room"}
-    assert not assess(layout, [old], {"old"}).findings()
+def test_the_one_node_whose_pods_can_move_is_found_among_many_whose_pods_cannot():
+    members = [member(f"n{number:02}") for number in range(30)]
+    pods = [pod(f"p-{one.name}", one.name, nodeSelector={HOSTNAME: one.name}) for one in members[:-1]]
+    assert chosen(members, 1, [*pods, pod("a", "n29"), pod("b", "n29")]) == ["n29"]
+
+
+def test_where_every_node_has_a_risk_scratch_space_is_given_up_before_a_volume():
+    pods = [pod("cache", "scratch", volumes=[{"emptyDir": {}}])]
+    volumes = [local_volume("db", HOSTNAME, "database")]
+    assert chosen(
+        [member("database"), member("scratch")], 1, pods, volumes=volumes, allow=("local-data",)
+    ) == ["scratch"]
+
+
+def test_a_control_plane_node_is_never_picked_even_when_that_risk_is_allowed():
+    members = [member("etcd", labels={"node-role.kubernetes.io/etcd": "true"}), member("worker")]
+    assert chosen(members, 2, allow=("control-plane",)) == ["worker"]

@@ -23,14 +23,28 @@ def store(box, text):
     return Store(connect().kube)
 
 
-def test_version_1_opens_whole_with_every_kind_of_step(sandbox):
+def holds_all_of(new, old):
+    """Whether a document has all that another has. It may have more."""
+    if isinstance(old, dict):
+        return all(key in new and holds_all_of(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds_all_of, new, old))
+    return new == old
+
+
+def test_version_1_opens_whole(sandbox):
     state = store(sandbox(bare=True), VERSION_1).read()
-    assert json.loads(msgspec.json.encode(state)) == json.loads(VERSION_1)
-    for run in state.open:
-        assert json.loads(msgspec.json.encode(restore(run.stages))) == json.loads(json.dumps(run.stages))
-    assert {type(step) for run in state.open for step in flatten(restore(run.stages))} == set(
-        Step.__subclasses__()
-    )
+    assert holds_all_of(json.loads(msgspec.json.encode(state)), json.loads(VERSION_1))
+    (run,) = state.open
+    restored = json.loads(msgspec.json.encode(flatten(restore(run.stages))))
+    # What a resize `succeeds` is read by the migration, which test_released_state.py covers.
+    assert restored == [{k: v for k, v in step.items() if k != "succeeds"} for step in flatten(run.stages)]
+
+
+def test_every_kind_of_step_keeps_its_stored_tag_whatever_its_class_is_called():
+    released = {step["step"] for run in json.loads(VERSION_1)["open"] for step in flatten(run["stages"])}
+    tags = [kind.__struct_config__.tag for kind in Step.__subclasses__()]
+    assert sorted(tags) == sorted({*released, "add-successors", "forget", "take-over"})
 
 
 @pytest.mark.parametrize(

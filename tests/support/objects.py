@@ -2,7 +2,7 @@
 
 import msgspec
 
-from nodeops.kube.objects import Budget, Node, Pod
+from nodeops.kube.objects import Budget, Node, Pod, Volume
 
 
 def node(name, provider_id="", *, ready=True, labels=None, cpu="4", memory="16Gi", **spec):
@@ -49,3 +49,15 @@ def budget(name, labels, allowed, healthy=2, desired=1):
         },
         Budget,
     )
+
+
+def annotated(item, annotations):
+    metadata = msgspec.structs.replace(item.metadata, annotations=annotations)
+    return msgspec.structs.replace(item, metadata=metadata)
+
+
+def local_volume(name, key, *values, **spec):
+    """A PersistentVolume that only Nodes with one of these values for this label can reach."""
+    term = {"matchExpressions": [{"key": key, "operator": "In", "values": values}]}
+    affinity = {"required": {"nodeSelectorTerms": [term]}}
+    return msgspec.convert({"metadata": {"name": name}, "spec": {"nodeAffinity": affinity, **spec}}, Volume)

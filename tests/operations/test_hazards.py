@@ -1,0 +1,136 @@
+"""What removing a node would cost. These tests need no cluster."""
+
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+
+from nodeops.errors import ApiError
+from nodeops.kube.fit import Departure, Layout
+from nodeops.kube.objects import Volume
+from nodeops.operations.engine.hazards import SAFE_TO_EVICT, SCALE_DOWN_DISABLED, HazardFinder
+from nodeops.operations.engine.jobs import INDEX_FAILURES, Job, Jobs
+from support.objects import annotated, budget, local_volume, node, pod
+
+WEB = {"app": "web"}
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+ROLE = "node-role.kubernetes.io/"
+CLAIMED = msgspec.convert(
+    {"spec": {"claimRef": {"namespace": "shop", "name": "data"}, "hostPath": {}}}, Volume
+)
+DISRUPTION = [{"type": "DisruptionTarget"}]
+
+
+def risks(old=None, pods=(), volumes=(), budgets=(), list_jobs=None, successor=None):
+    old = old or node("old")
+    layout = Layout([old, node("other")], pods, volumes, budgets)
+    finder = HazardFinder(layout, Jobs(SimpleNamespace(list=list_jobs)))
+    return {hazard.risk for hazard in finder.assess([Departure(old, successor)]).hazards}
+
+
+@pytest.mark.parametrize(
+    ("pods", "budgets", "expected"),
+    [
+        ([pod("p", "old")], [], set()),
+        ([pod("p", "old", owner=None)], [], {"unmanaged"}),
+        ([pod("p", "old", volumes=[{"emptyDir": {}}])], [], {"local-data"}),
+        ([pod("p", "old", volumes=[{"hostPath": {}}])], [], {"local-data"}),
+        ([pod("p", "old", volumes=[{"persistentVolumeClaim": {"claimName": "data"}}])], [], {"local-data"}),
+        ([pod("p", "old", owner="DaemonSet", cpu="9", volumes=[{"hostPath": {}}])], [], set()),
+        ([pod("p", "old", cpu="3"), pod("q", "old", cpu="3")], [], {"no-room"}),
+        ([pod("p", "old", labels=WEB)], [budget("b", WEB, 0)], {"budgets"}),
+        ([pod("p", "old", labels=WEB), pod("q", "old", labels=WEB)], [budget("b", WEB, 1)], set()),
+        ([pod("p", "old", labels=WEB, ready=False)], [budget("b", WEB, 0, healthy=1)], set()),
+        ([pod("p", "old", labels=WEB)], [budget("b", WEB, 1), budget("c", {}, 1)], {"budgets"}),
+        (
+            [pod(name, "old", labels=WEB, cpu="5") for name in "pq"],
+            [budget("b", WEB, 1)],
+            {"no-room", "budgets"},
+        ),
+        ([annotated(pod("p", "old"), {SAFE_TO_EVICT: "false"})], [], {"protected"}),
+        ([annotated(pod("p", "old"), {SAFE_TO_EVICT: "true"})], [], set()),
+        ([annotated(pod("p", "old"), {DO_NOT_DISRUPT: "30m"})], [], {"protected"}),
+        ([annotated(pod("p", "old"), {DO_NOT_DISRUPT: "false"})], [], set()),
+        ([annotated(pod("p", "old", owner="DaemonSet"), {DO_NOT_DISRUPT: "true"})], [], {"protected"}),
+        ([pod("p", "old", owner="Workflow", restartPolicy="Never")], [], {"jobs"}),
+    ],
+)
+def test_the_risks_of_pods(pods, budgets, expected):
+    assert risks(pods=pods, volumes=[CLAIMED], budgets=budgets) == expected
+
+
+@pytest.mark.parametrize(
+    ("old", "expected"),
+    [
+        (node("old", labels={f"{ROLE}worker": ""}), set()),
+        (node("old", labels={f"{ROLE}control-plane": ""}), {"control-plane"}),
+        (node("old", labels={f"{ROLE}etcd": "true"}), {"control-plane"}),
+        (node("old", taints=[{"key": f"{ROLE}master", "effect": "NoSchedule"}]), {"control-plane"}),
+        (annotated(node("old"), {SCALE_DOWN_DISABLED: "true"}), {"protected"}),
+        (annotated(node("old"), {SCALE_DOWN_DISABLED: "false"}), set()),
+        (annotated(node("old"), {DO_NOT_DISRUPT: "true"}), {"protected"}),
+    ],
+)
+def test_the_risks_of_an_empty_node(old, expected):
+    assert risks(old) == expected
+
+
+def test_a_static_etcd_pod_makes_an_unlabelled_node_a_control_plane_node():
+    etcd = pod("etcd-old", "old", owner=None, labels={"component": "etcd"})
+    assert risks(pods=[annotated(etcd, {"kubernetes.io/config.mirror": "1"})]) == {"control-plane"}
+
+
+@pytest.mark.parametrize(
+    ("volume", "pinned"),
+    [
+        (local_volume("v", "kubernetes.io/hostname", "old", local={}), True),
+        (local_volume("v", "kubernetes.io/hostname", "other", local={}), False),
+        (local_volume("v", "topology.topolvm.io/node", "id-7"), True),
+        (local_volume("v", "storage.example.com/where", "old"), True),
+        (local_volume("v", "rack", "r1", local={}), True),
+        (local_volume("v", "topology.kubernetes.io/zone", "a"), False),
+    ],
+)
+def test_a_volume_pins_a_node_with_no_pod_and_no_claim(volume, pinned):
+    labels = {"topology.topolvm.io/node": "id-7", "storage.example.com/where": "old", "rack": "r1"}
+    old = node("old", labels=labels | {"topology.kubernetes.io/zone": "a"})
+    assert risks(old, volumes=[volume]) == ({"local-data"} if pinned else set())
+
+
+def policy(*rules):
+    return {"podFailurePolicy": {"rules": rules}}
+
+
+@pytest.mark.parametrize(
+    ("spec", "status", "pods", "fails"),
+    [
+        ({}, {}, 1, False),
+        ({"backoffLimit": 0}, {}, 1, True),
+        ({"backoffLimit": 2}, {"failed": 1}, 1, False),
+        ({"backoffLimit": 2}, {"failed": 1}, 2, True),
+        ({"backoffLimit": 1}, {"uncountedTerminatedPods": {"failed": ["uid"]}}, 1, True),
+        ({"backoffLimitPerIndex": 1}, {}, 1, True),
+        ({"backoffLimitPerIndex": 2}, {}, 1, False),
+        ({"backoffLimit": 0, **policy({"action": "Ignore", "onPodConditions": DISRUPTION})}, {}, 1, False),
+        (policy({"action": "FailJob", "onPodConditions": DISRUPTION}), {}, 1, True),
+        (policy({"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [42]}}), {}, 1, True),
+        (policy({"action": "FailJob", "onExitCodes": {"operator": "In", "values": [42]}}), {}, 1, False),
+    ],
+)
+def test_a_job_is_a_risk_only_if_the_evictions_would_fail_it(spec, status, pods, fails):
+    job = msgspec.convert({"metadata": {"uid": "Job"}, "spec": spec, "status": status}, Job)
+    running = [annotated(pod(f"p{n}", "old", owner="Job"), {INDEX_FAILURES: "1"}) for n in range(pods)]
+    assert risks(pods=running, list_jobs=lambda *_: [job]) == ({"jobs"} if fails else set())
+
+
+def test_a_job_that_may_not_be_read_is_a_risk():
+    def forbidden(*_):
+        raise ApiError("forbidden", status=403)
+
+    assert risks(pods=[pod("p", "old", owner="Job")], list_jobs=forbidden) == {"jobs"}
+
+
+def test_a_successor_counts_as_room():
+    old, pods = node("old", labels={"pool": "db"}), [pod("p", "old", nodeSelector={"pool": "db"})]
+    assert risks(old, pods) == {"no-room"}
+    assert risks(old, pods, successor="same-zone") == set()
