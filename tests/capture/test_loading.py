@@ -162,11 +162,11 @@ def altered(tmp_path, changes):
     [
         (
             {
-                "capture.json": lambda b: b.replace(b'Version":1', b'Version":2').replace(
+                "capture.json": lambda b: b.replace(b'Version":1', b'Version":3').replace(
                     b'"clouds":', b'"clouds":7,"x":'
                 )
             },
-            "format 2.*Upgrade",
+            "format 3.*Upgrade",
         ),
         ({"capture.json": lambda b: b.replace(b'"clouds":', b'"clouds":7,"x":')}, "damaged"),
         ({"capture.json": lambda b: b[:300]}, "damaged"),

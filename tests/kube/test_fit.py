@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from nodeops.errors import InputError
 from nodeops.kube.decoding import decode_json
-from nodeops.kube.fit import Layout, not_checked
+from nodeops.kube.fit import Departure, Layout
 from nodeops.kube.objects import Pod, Volume
 from nodeops.kube.quantities import milli, requests
 from support.objects import node, pod
@@ -48,6 +48,16 @@ def test_requests_count_sidecars_init_containers_and_overhead():
     )
 
 
+def test_a_container_that_is_being_resized_counts_with_the_larger_amounts():
+    resized = {
+        "spec": {"containers": [{"name": "a", "resources": {"requests": {"cpu": "1", "memory": "2"}}}]},
+        "status": {
+            "containerStatuses": [{"name": "a", "allocatedResources": {"cpu": "1500m", "memory": "1"}}]
+        },
+    }
+    assert requests(msgspec.convert(resized, Pod)) == {"pods": 1000, "cpu": 1500, "memory": 2000}
+
+
 def terms(key, operator, *values):
     return {
         "nodeSelectorTerms": [{"matchExpressions": [{"key": key, "operator": operator, "values": values}]}]
@@ -81,19 +91,18 @@ def test_each_reason_not_to_fit(spec, reason):
         "nodeAffinity": {"required": terms(ZONE, "In", "b")},
     }
     layout = Layout([host], [], [msgspec.convert({"metadata": {"name": "pv"}, "spec": where}, Volume)])
-    found = layout.misfit(pod("p", **{"tolerations": [{"operator": "Exists"}], **spec}), host)
-    assert found is None if reason is None else reason in found
-
-
-def test_what_is_not_checked_is_named():
-    assert not_checked(pod("p", affinity={"podAntiAffinity": {}})) == ["pod anti-affinity"]
+    tried = pod("p", **{"tolerations": [{"operator": "Exists"}], **spec})
+    found = layout.misfit(tried, layout.host(host))
+    assert found is None if reason is None else reason in found.reason
+    assert layout.place([tried], []).no_room == ({"shop/p": found.reason} if found else {})
 
 
 @given(st.lists(st.integers(1, 4000), max_size=30), st.integers(0, 4))
 def test_room_is_never_promised_twice_nor_withheld(sizes, staying):
     nodes = [node(f"n{number}") for number in range(staying + 1)]
     pods = [pod(f"p{number}", "n0", cpu=f"{size}m") for number, size in enumerate(sizes)]
-    left = [requests(one)["cpu"] for one in Layout(nodes, pods).homeless(pods, {"n0"})]
+    no_room = Layout(nodes, pods).place(pods, [Departure(nodes[0])]).no_room
+    left = [requests(one)["cpu"] for one in pods if one.key in no_room]
     placed = sum(sizes) - sum(left)
     assert placed <= 4000 * staying
     assert not left or placed > (4000 - min(left)) * staying - 1

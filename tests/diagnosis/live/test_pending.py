@@ -182,9 +182,38 @@ def test_pending_pods_are_grouped_by_owner_and_a_fault_is_told_once():
     assert ["4 pods wait" in finding.summary for finding in answer.findings] == [True]
 
 
-def test_what_the_fit_leaves_out_is_said():
-    state = snapshot(*busy(), pod("api-1", affinity={"podAntiAffinity": {}}))
-    assert "pod anti-affinity" in why(state, "api-1").not_checked[0]
+def apart(key):
+    term = {"topologyKey": key, "labelSelector": {"matchLabels": {"app": "api"}}}
+    return {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
+
+
+PORT_80 = {"containers": [{"ports": [{"hostPort": 80}]}]}
+
+
+@pytest.mark.parametrize(
+    ("spec", "outcome", "words"),
+    [
+        (apart("kubernetes.io/hostname"), "yes", "fits"),
+        (apart(ZONE), "no", "anti-affinity"),
+        (PORT_80, "no", "host port 80/TCP"),
+        ({"schedulerName": "volcano"}, "unknown", "another scheduler, volcano"),
+        ({"resourceClaims": [{"name": "gpu"}]}, "unknown", "DRA"),
+        ({"volumes": [{"persistentVolumeClaim": {"claimName": "new"}}]}, "unknown", "claim new"),
+    ],
+)
+def test_a_new_node_is_judged_with_the_pods_on_it_and_around_it(spec, outcome, words):
+    others = pod("api-0", "a"), pod("proxy-0", "a", owner="DaemonSet", **PORT_80)
+    state = snapshot(group(target=1), node("a", labels={ZONE: "z1"}), *others, pod("api-1", **spec))
+    found, reason = verdicts(state)["workers"]
+    assert (found, words in reason) == (outcome, True), reason
+
+
+def test_pods_that_differ_only_in_their_labels_can_get_different_verdicts():
+    hostile = pod("db-0", "a", **apart(ZONE))
+    state = snapshot(group(target=1), node("a", labels={ZONE: "z1"}), hostile, pod("api-1"), pod("web-1"))
+    reasons = {one.example: one.reason for one in why(state).pending}
+    assert "another pod's anti-affinity" in reasons["shop/api-1"]
+    assert "could grow" in reasons["shop/web-1"]
 
 
 def test_a_pod_with_a_node_waits_for_something_else():

@@ -131,3 +131,11 @@ def test_hundreds_of_blocked_nodes_make_a_short_answer():
     findings = why(snapshot(group(target=300, max=400), *held)).findings
     assert len(findings) == 21
     assert "280 more" in findings[-1].summary
+
+
+def test_room_is_judged_by_the_schedulers_rules_and_doubt_is_said():
+    port = {"containers": [{"ports": [{"hostPort": 80}]}]}
+    assert checks(cluster(pod("app-1", "a", **port), pod("app-2", "b", **port)))["room"] == "no"
+    answer = why(cluster(pod("app-1", "a", schedulerName="volcano")), "a")
+    assert answer.verdict == "cannot-tell"
+    assert "another scheduler" in answer.headline

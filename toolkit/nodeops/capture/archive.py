@@ -18,10 +18,10 @@ from nodeops.capture.records import Captured
 from nodeops.capture.snapshot import Snapshot
 from nodeops.errors import InputError
 from nodeops.kube.objects import Json, Meta, Object
+from nodeops.kube.scheduling.extras import EXTRA_KINDS
 from nodeops.membership.records import CloudRead
 from nodeops.model import Gap, Settings
 
-VERSION = 1
 KIND = "NodeopsCapture"
 MANIFEST = "capture.json"
 LOGS = "logs/"
@@ -106,7 +106,7 @@ def _members(snapshot: Snapshot) -> Iterator[tuple[str, bytes]]:
     membership = snapshot.membership
     manifest = Manifest(
         Meta(snapshot.cluster),
-        VERSION,
+        snapshot.format_version,
         "nodeops",
         KIND,
         snapshot.as_of,
@@ -123,6 +123,8 @@ def _members(snapshot: Snapshot) -> Iterator[tuple[str, bytes]]:
         "volumes.json": ("PersistentVolume", snapshot.volumes),
         "events.json": ("Event", snapshot.events),
     }
+    for kind, items in snapshot.extra_lists().items():
+        lists[f"{EXTRA_KINDS[kind].plural}.json"] = kind, items
     for name, (kind, items) in lists.items():
         yield name, msgspec.json.encode({"kind": f"{kind}List", "items": list(items)})
     if status := membership.autoscaler.status:

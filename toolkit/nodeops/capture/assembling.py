@@ -11,11 +11,24 @@ from nodeops.autoscaler import reading
 from nodeops.autoscaler.reading import Autoscaler, Deployment, Processes
 from nodeops.autoscaler.status import Status, parse_status
 from nodeops.capture import snapshot as parts
-from nodeops.capture.archive import KIND, MANIFEST, VERSION, Manifest, Stamp
-from nodeops.capture.snapshot import Snapshot
+from nodeops.capture.archive import KIND, MANIFEST, Manifest, Stamp
+from nodeops.capture.snapshot import FORMAT_VERSION, Snapshot
 from nodeops.errors import InputError
 from nodeops.kube.dumps import Dumps
-from nodeops.kube.objects import Budget, Event, Fields, Meta, Node, Object, Pod, Selector, Volume
+from nodeops.kube.objects import (
+    Budget,
+    Event,
+    Fields,
+    Meta,
+    Node,
+    Object,
+    Pod,
+    PodAffinity,
+    PodTerm,
+    Selector,
+    Volume,
+)
+from nodeops.kube.scheduling.extras import EXTRA_KINDS, Extras
 from nodeops.membership.join import Join
 from nodeops.model import Gap
 from nodeops.providers.registry import place_of
@@ -57,6 +70,7 @@ def collector() -> Dumps:
             "Event": (Event,),
             "ConfigMap": (_StatusMap,),
             "Deployment": (Deployment,),
+            **{kind: (resource.type,) for kind, resource in EXTRA_KINDS.items()},
         }
     )
 
@@ -90,18 +104,34 @@ def assemble(
     join = Join(manifest.clouds, manifest.autoscaler, settings, saved=True)
     membership = join.of(dumps.of(Node) or (), manifest.as_of)
     lost_nodes = (gap for gap, kind in unread.items() if kind == "Node")
+    version, pods = manifest.format_version or FORMAT_VERSION, dumps.of(Pod) or []
     return Snapshot(
         cluster=manifest.name,
         as_of=manifest.as_of,
         membership=replace(membership, gaps=(*membership.gaps, *lost_nodes)),
         settings=settings,
-        pods=dumps.of(Pod) or (),
+        pods=[_of_format_1(pod) for pod in pods] if version == 1 else pods,
         budgets=dumps.of(Budget) or (),
         volumes=dumps.of(Volume) or (),
+        extras=Extras(**{resource.plural: dumps.of(resource.type) for resource in EXTRA_KINDS.values()}),
+        format_version=version,
         events=events,
         logs=logs,
         unread=manifest.unread,
     )
+
+
+def _of_format_1(pod: Pod) -> Pod:
+    """Format 1 shows only that a pod has pod affinity. An empty term says that its content is not known."""
+    affinity, unknown = pod.spec.affinity, PodAffinity((PodTerm(),))
+    if not (affinity.pod_affinity or affinity.pod_anti_affinity):
+        return pod
+    marked = msgspec.structs.replace(
+        affinity,
+        pod_affinity=affinity.pod_affinity and unknown,
+        pod_anti_affinity=affinity.pod_anti_affinity and unknown,
+    )
+    return msgspec.structs.replace(pod, spec=msgspec.structs.replace(pod.spec, affinity=marked))
 
 
 def _is_used(event: Event) -> bool:
@@ -110,9 +140,9 @@ def _is_used(event: Event) -> bool:
 
 def _manifest(name: str, dumps: Dumps, broken: list[Gap]) -> Manifest:
     version = max((stamp.format_version for stamp in dumps.of(Stamp) or ()), default=0)
-    if version > VERSION:
-        problem = f"{name} is a capture of format {version}, and this nodeops reads up to format {VERSION}"
-        raise InputError(problem, "Upgrade nodeops.")
+    if version > FORMAT_VERSION:
+        newest = f"this nodeops reads up to format {FORMAT_VERSION}"
+        raise InputError(f"{name} is a capture of format {version}, and {newest}", "Upgrade nodeops.")
     absent = [Gap(part, "absent") for part, (record, _) in _SAVED_BY.items() if dumps.of(record) is None]
     if faults := broken + absent:
         raise InputError(f"The capture {name} is damaged ({faults[0]})", "Copy it again, or take another.")

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
+from itertools import chain
 from typing import TypeVar
 
 from nodeops.autoscaler import reading as autoscaler
@@ -13,6 +14,7 @@ from nodeops.capture.snapshot import Snapshot
 from nodeops.errors import ApiError, ReadFailed
 from nodeops.kube.client import Kube
 from nodeops.kube.objects import Event, Pod
+from nodeops.kube.read_layout import EXTRA_RIGHTS, read_extras
 from nodeops.kube.resources import BUDGETS, EVENTS, NODES, PODS, UNFINISHED, VOLUMES, Right
 from nodeops.membership.resolver import Resolver
 from nodeops.model import Gap, Settings
@@ -28,7 +30,7 @@ NEEDS = {
     parts.LOG: (*PODS.rights("list"), *PODS.rights("get", sub="log")),
 }
 RIGHTS: tuple[Right, ...] = tuple(
-    dict.fromkeys((*NODES.rights("list"), *autoscaler.RIGHTS, *(r for some in NEEDS.values() for r in some)))
+    dict.fromkeys(chain(NODES.rights("list"), autoscaler.RIGHTS, *NEEDS.values(), EXTRA_RIGHTS))
 )
 
 LOG_LINES, LOG_BYTES = 100_000, 48 << 20  # of each log
@@ -62,6 +64,7 @@ def read_snapshot(resolver: Resolver) -> Snapshot:
             if (text := outcome(parts.LOG, reading)) is not None:
                 logs[name] = text
     events = [event for some in selections for event in outcome(parts.EVENTS, some) or ()]
+    pods_read, volumes_read = outcome(parts.PODS, pods) or (), outcome(parts.VOLUMES, volumes) or ()
     given = resolver.settings
     return Snapshot(
         cluster=kube.context or kube.address,
@@ -73,9 +76,10 @@ def read_snapshot(resolver: Resolver) -> Snapshot:
             management_context=given.management_context,
             group_label=given.group_label,
         ),
-        pods=outcome(parts.PODS, pods) or (),
+        pods=pods_read,
         budgets=outcome(parts.BUDGETS, budgets) or (),
-        volumes=outcome(parts.VOLUMES, volumes) or (),
+        volumes=volumes_read,
+        extras=read_extras(kube, pods_read, volumes_read),
         events=events,
         logs=logs,
         unread=tuple(dict.fromkeys(gaps)),

@@ -11,9 +11,12 @@ from msgspec.structs import force_setattr
 from nodeops.autoscaler.evidence.scrub import scrubbed
 from nodeops.capture.records import moment
 from nodeops.kube.objects import Budget, Event, Object, Pod, Volume
+from nodeops.kube.scheduling.extras import EXTRA_KINDS, Extras
 from nodeops.membership.records import Membership
 from nodeops.model import Gap, Settings
 from nodeops.text import count
+
+FORMAT_VERSION = 2  # Format 1 has no host ports, scheduler names, affinity terms or spread constraints.
 
 # The names of the parts, as a Gap gives them.
 NODES, PODS, BUDGETS, VOLUMES = "nodes", "pods", "disruption budgets", "volumes"
@@ -31,6 +34,8 @@ class Snapshot:
     pods: Sequence[Pod] = ()  # the unfinished ones, at least
     budgets: Sequence[Budget] = ()
     volumes: Sequence[Volume] = ()
+    extras: Extras = field(default_factory=Extras)  # one that was not read is no Gap: few pods need it
+    format_version: int = FORMAT_VERSION  # of the capture that it came from
     events: Sequence[Event] = ()  # the autoscaler's, and the scheduler's refusals
     logs: Mapping[str, str] = field(default_factory=dict)  # already scrubbed
     unread: tuple[Gap, ...] = ()
@@ -46,6 +51,12 @@ class Snapshot:
         _scrub_field([*troubled, *(view.group for view in membership.groups)], "problem")
         _scrub_field(status.groups if status else (), "error")
         _scrub_annotations([*membership.nodes, *self.pods, *self.budgets, *self.volumes, *self.events])
+        _scrub_annotations([one for some in self.extra_lists().values() for one in some])
+
+    def extra_lists(self) -> dict[str, Sequence[Object]]:
+        """Those of the extras that were read, by kind."""
+        lists = {kind: getattr(self.extras, resource.plural) for kind, resource in EXTRA_KINDS.items()}
+        return {kind: objects for kind, objects in lists.items() if objects is not None}
 
     @property
     def gaps(self) -> tuple[Gap, ...]:

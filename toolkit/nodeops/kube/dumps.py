@@ -17,6 +17,10 @@ from nodeops.kube.objects import Object
 MOST_DEPTH = 8  # of lists inside lists
 
 _NAMED = {
+    "CSINode": r"csinodes?",
+    "CSIDriver": r"csidrivers?",
+    "VolumeAttachment": r"(volume)?attachments?",
+    "StorageClass": r"storageclass(es)?",
     "PodDisruptionBudget": r"pdbs?|\w*budgets?",
     "PersistentVolume": r"pvs?|(persistent)?volumes?",
     "Event": r"ev|events?",

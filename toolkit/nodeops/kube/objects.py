@@ -33,6 +33,7 @@ HOSTNAME_LABEL = "kubernetes.io/hostname"
 ZONE_LABEL = "topology.kubernetes.io/zone"
 REGION_LABEL = "topology.kubernetes.io/region"
 TYPE_LABEL = "node.kubernetes.io/instance-type"
+DEFAULT_SCHEDULER = "default-scheduler"
 
 Quantities = dict[str, str | int | float]  # the API sends strings; hand-written YAML may not
 
@@ -190,10 +191,18 @@ class Resources(Fields, frozen=True):
     requests: Quantities = {}
 
 
+class Port(Fields, frozen=True):
+    container_port: int = 0
+    host_port: int = 0
+    host_ip: str = msgspec.field(default="", name="hostIP")
+    protocol: str = "TCP"
+
+
 class Container(Fields, frozen=True):
     name: str = ""
     resources: Resources = Resources()
     restart_policy: str = ""
+    ports: tuple[Port, ...] = ()
 
 
 class Toleration(Fields, frozen=True):
@@ -203,11 +212,11 @@ class Toleration(Fields, frozen=True):
     effect: str = ""
 
     def tolerates(self, taint: Taint) -> bool:
-        return (
-            self.effect in ("", taint.effect)
-            and self.key in ("", taint.key)
-            and (self.operator == "Exists" or self.value == taint.value)
-        )
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        if self.operator in ("Gt", "Lt"):
+            return Requirement(taint.key, self.operator, (self.value,)).holds({taint.key: taint.value})
+        return self.operator == "Exists" or self.value == taint.value
 
 
 class Present(Fields, frozen=True):
@@ -220,10 +229,40 @@ class NodeAffinity(Fields, frozen=True):
     )
 
 
+class PodTerm(Fields, frozen=True):
+    """A term of pod affinity or anti-affinity. Without a `topology_key`, its content was not recorded."""
+
+    topology_key: str = ""
+    label_selector: Selector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: Selector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+
+
+class PodAffinity(Fields, frozen=True):
+    required: tuple[PodTerm, ...] = msgspec.field(
+        default=(), name="requiredDuringSchedulingIgnoredDuringExecution"
+    )
+
+
 class Affinity(Fields, frozen=True):
     node_affinity: NodeAffinity = NodeAffinity()
-    pod_affinity: Present | None = None
-    pod_anti_affinity: Present | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class SpreadConstraint(Fields, frozen=True):
+    """A topology spread constraint. Without a `topology_key`, its content was not recorded."""
+
+    topology_key: str = ""
+    max_skew: int = 1
+    when_unsatisfiable: str = "DoNotSchedule"
+    label_selector: Selector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    min_domains: int = 1
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
 
 
 class EmptyDir(Fields, frozen=True):
@@ -234,11 +273,37 @@ class ClaimName(Fields, frozen=True):
     claim_name: str = ""
 
 
-class Mount(Fields, frozen=True):
+class ClaimSpec(Fields, frozen=True):
+    storage_class_name: str | None = None  # None: the default class
+
+
+class ClaimTemplate(Fields, frozen=True):
+    spec: ClaimSpec = ClaimSpec()
+
+
+class Ephemeral(Fields, frozen=True):
+    volume_claim_template: ClaimTemplate = ClaimTemplate()
+
+
+class InTreeDisks(Fields, frozen=True):
+    """The kinds of disk that are older than CSI. A pod and a PersistentVolume name them alike."""
+
+    aws_elastic_block_store: Present | None = None
+    azure_disk: Present | None = None
+    azure_file: Present | None = None
+    cinder: Present | None = None
+    gce_persistent_disk: Present | None = None
+    portworx_volume: Present | None = None
+    vsphere_volume: Present | None = None
+
+
+class Mount(InTreeDisks, frozen=True):
     name: str = ""
     empty_dir: EmptyDir | None = None
     host_path: Present | None = None
-    ephemeral: Present | None = None
+    iscsi: Present | None = None
+    rbd: Present | None = None
+    ephemeral: Ephemeral | None = None
     persistent_volume_claim: ClaimName | None = None
 
 
@@ -251,8 +316,13 @@ class PodSpec(Fields, frozen=True):
     node_selector: dict[str, str] = {}
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
-    topology_spread_constraints: tuple[Present, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    host_network: bool = False
+    scheduler_name: str = DEFAULT_SCHEDULER
     scheduling_gates: tuple[Present, ...] = ()
+    scheduling_group: Present | None = None
+    workload_ref: Present | None = None  # the earlier name of `scheduling_group`
+    resource_claims: tuple[Present, ...] = ()
     volumes: tuple[Mount, ...] = ()
     priority: int = 0
     restart_policy: str = "Always"
@@ -281,6 +351,7 @@ class PodStatus(Fields, frozen=True):
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     nominated_node_name: str = ""
+    extended_resource_claim_status: Present | None = None
 
 
 class Pod(Object, frozen=True):
@@ -337,17 +408,88 @@ class VolumeAffinity(Fields, frozen=True):
     required: NodeSelector | None = None
 
 
-class VolumeSpec(Fields, frozen=True):
+class CsiSource(Fields, frozen=True):
+    """A volume's handle and attributes are the driver's free text, so they are not read."""
+
+    driver: str = ""
+
+
+class VolumeSpec(InTreeDisks, frozen=True):
     claim_ref: Reference | None = None
     node_affinity: VolumeAffinity = VolumeAffinity()
     local: Present | None = None
     host_path: Present | None = None
+    csi: CsiSource | None = None
+    access_modes: tuple[str, ...] = ()
+    storage_class_name: str = ""
+
+
+class VolumeStatus(Fields, frozen=True):
+    phase: str = ""
 
 
 class Volume(Object, frozen=True):
     """A PersistentVolume. It names its claim, so claims need not be read."""
 
     spec: VolumeSpec = VolumeSpec()
+    status: VolumeStatus = VolumeStatus()
+
+
+class Namespace(Object, frozen=True):
+    """Only its labels matter."""
+
+
+class AttachLimit(Fields, frozen=True):
+    count: int | None = None
+
+
+class NodeDriver(Fields, frozen=True):
+    name: str = ""
+    allocatable: AttachLimit = AttachLimit()
+
+
+class CsiNodeSpec(Fields, frozen=True):
+    drivers: tuple[NodeDriver, ...] | None = None  # the API sends null for a Node with no driver
+
+
+class CsiNode(Object, frozen=True):
+    """The storage drivers on the Node of the same name."""
+
+    spec: CsiNodeSpec = CsiNodeSpec()
+
+
+class CsiDriverSpec(Fields, frozen=True):
+    storage_capacity: bool = False
+
+
+class CsiDriver(Object, frozen=True):
+    spec: CsiDriverSpec = CsiDriverSpec()
+
+
+class AttachmentSource(Fields, frozen=True):
+    persistent_volume_name: str = ""
+
+
+class AttachmentSpec(Fields, frozen=True):
+    attacher: str = ""
+    node_name: str = ""
+    source: AttachmentSource = AttachmentSource()
+
+
+class VolumeAttachment(Object, frozen=True):
+    spec: AttachmentSpec = AttachmentSpec()
+
+
+class TopologyTerm(Fields, frozen=True):
+    match_label_expressions: tuple[Requirement, ...] = ()
+
+
+class StorageClass(Object, frozen=True):
+    """Its parameters can hold passwords, so they are not read."""
+
+    provisioner: str = ""
+    volume_binding_mode: str = "Immediate"
+    allowed_topologies: tuple[TopologyTerm, ...] = ()
 
 
 class EventSource(Fields, frozen=True):

@@ -36,20 +36,25 @@ def amounts(quantities: Quantities) -> Amounts:
 def requests(pod: Pod) -> Amounts:
     """The pod's effective requests, as the scheduler counts them, with one of `pods`."""
     spec = pod.spec
-    allocated = {s.name: s.allocated_resources for s in pod.status.container_statuses}
     total: Amounts = {"pods": 1000}
     for container in spec.containers:
-        asked = amounts(container.resources.requests)
-        for name, quantity in allocated.get(container.name, {}).items():  # differs during a resize
-            asked[name] = max(asked.get(name, 0), milli(quantity))
-        for name, amount in asked.items():
-            total[name] = total.get(name, 0) + amount
+        asked = container.resources.requests
+        for status in pod.status.container_statuses:
+            if (allocated := status.allocated_resources) and status.name == container.name:
+                asked = _larger(asked, allocated) if allocated != asked else asked  # during a resize
+        for name, quantity in asked.items():
+            total[name] = total.get(name, 0) + milli(quantity)
     if spec.init_containers:
         total = _with_init_containers(pod, Counter(total))
-    total.update(amounts(spec.resources.requests))
+    for name, quantity in spec.resources.requests.items():
+        total[name] = milli(quantity)
     for name, quantity in spec.overhead.items():
         total[name] = total.get(name, 0) + milli(quantity)
     return total
+
+
+def _larger(one: Quantities, other: Quantities) -> Quantities:
+    return {name: max(one.get(name, 0), other.get(name, 0), key=milli) for name in one | other}
 
 
 def _with_init_containers(pod: Pod, running: Counter[str]) -> Amounts:

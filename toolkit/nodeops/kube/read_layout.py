@@ -1,17 +1,74 @@
 """Reads all that the search for room needs to know of a live cluster."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
+from nodeops.errors import ApiError, ReadFailed
 from nodeops.kube.client import Kube
 from nodeops.kube.fit import Layout
-from nodeops.kube.objects import Node
-from nodeops.kube.resources import BUDGETS, PODS, UNFINISHED, VOLUMES
+from nodeops.kube.objects import CsiNode, Node, Pod, Volume
+from nodeops.kube.resources import (
+    ATTACHMENTS,
+    BUDGETS,
+    CSI_DRIVERS,
+    CSI_NODES,
+    NAMESPACES,
+    PODS,
+    STORAGE_CLASSES,
+    UNFINISHED,
+    VOLUMES,
+    Resource,
+)
+from nodeops.kube.scheduling.extras import EXTRA_KINDS, Extras
+from nodeops.kube.scheduling.pod_sets import needs_namespace_labels
+from nodeops.kube.scheduling.storage import Storage, driver_of
 from nodeops.waiting import start
 
-LAYOUT_RIGHTS = (*PODS.rights("list"), *BUDGETS.rights("list"), *VOLUMES.rights("list"))
+# Without one of the first there is no layout. Without one of the others, some pods are "cannot tell".
+REQUIRED_RIGHTS = (*PODS.rights("list"), *BUDGETS.rights("list"), *VOLUMES.rights("list"))
+EXTRA_RIGHTS = tuple(right for resource in EXTRA_KINDS.values() for right in resource.rights("list"))
+LAYOUT_RIGHTS = (*REQUIRED_RIGHTS, *EXTRA_RIGHTS)
 
 
 def read_layout(kube: Kube, nodes: Sequence[Node]) -> Layout:
     volumes, budgets = start(lambda: kube.list(VOLUMES)), start(lambda: kube.list(BUDGETS))
     pods = kube.list(PODS, fields=UNFINISHED)
-    return Layout(nodes, pods, volumes.result(), budgets.result())
+    return Layout(nodes, pods, volumes.result(), budgets.result(), read_extras(kube, pods, volumes.result()))
+
+
+def read_extras(kube: Kube, pods: Sequence[Pod], volumes: Sequence[Volume]) -> Extras:
+    """Only the kinds that some pod needs. One that cannot be read is left out, and is no error."""
+
+    def read(resource: Resource[Any]) -> list[Any] | None:
+        try:
+            return kube.list(resource)
+        except (ApiError, ReadFailed):
+            return None
+
+    mounts = [(p, m) for p in pods for m in p.spec.volumes if m.persistent_volume_claim or m.ephemeral]
+    storage = Storage(volumes, pods, Extras())
+    drivers = {driver_of(volume) for pod, mount in mounts if (volume := storage.volume_of(pod, mount))}
+    ephemeral = any(mount.ephemeral for _, mount in mounts)
+    wanted: dict[Resource[Any], bool] = {
+        NAMESPACES: any(map(_selects_namespaces, pods)),
+        CSI_NODES: ephemeral or any(drivers),
+        STORAGE_CLASSES: ephemeral,
+        CSI_DRIVERS: ephemeral,
+    }
+    reads = {resource.plural: start(partial(read, resource)) for resource, yes in wanted.items() if yes}
+    found = {name: future.result() for name, future in reads.items()}
+    csi_nodes: list[CsiNode] = found.get(CSI_NODES.plural) or []
+    limited = {
+        d.name for node in csi_nodes for d in node.spec.drivers or () if d.allocatable.count is not None
+    }
+    if limited and (ephemeral or limited & drivers):
+        found[ATTACHMENTS.plural] = read(ATTACHMENTS)
+    return Extras(**found)
+
+
+def _selects_namespaces(pod: Pod) -> bool:
+    together, apart = pod.spec.affinity.pod_affinity, pod.spec.affinity.pod_anti_affinity
+    if not (together or apart):
+        return False
+    return any(needs_namespace_labels(term) for rule in (together, apart) if rule for term in rule.required)

@@ -4,7 +4,19 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 from urllib.parse import quote
 
-from nodeops.kube.objects import Budget, ConfigMap, Event, Node, Object, Pod, Volume
+from nodeops.kube.objects import (
+    Budget,
+    ConfigMap,
+    CsiDriver,
+    CsiNode,
+    Event,
+    Namespace,
+    Node,
+    Pod,
+    StorageClass,
+    Volume,
+    VolumeAttachment,
+)
 from nodeops.model import Record
 
 T = TypeVar("T")
@@ -48,7 +60,11 @@ PODS = Resource("v1", "pods", Pod)
 EVENTS = Resource("v1", "events", Event)
 VOLUMES = Resource("v1", "persistentvolumes", Volume)
 CONFIG_MAPS = Resource("v1", "configmaps", ConfigMap)
-NAMESPACES = Resource("v1", "namespaces", Object)
+NAMESPACES = Resource("v1", "namespaces", Namespace)
 BUDGETS = Resource("policy/v1", "poddisruptionbudgets", Budget)
+CSI_NODES = Resource("storage.k8s.io/v1", "csinodes", CsiNode)
+CSI_DRIVERS = Resource("storage.k8s.io/v1", "csidrivers", CsiDriver)
+ATTACHMENTS = Resource("storage.k8s.io/v1", "volumeattachments", VolumeAttachment)
+STORAGE_CLASSES = Resource("storage.k8s.io/v1", "storageclasses", StorageClass)
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"  # selects the pods that still hold room

@@ -1,4 +1,7 @@
-"""Where a pod fits, by requests, selector, taints, node affinity and anti-affinity within a node."""
+"""Where a pod fits, by requests, selector, taints, node affinity, host ports and anti-affinity.
+
+Only the node itself is looked at. Rules that span nodes, such as topology spread, need the real scheduler.
+"""
 
 import copy
 import functools
@@ -56,6 +59,38 @@ def _tolerates(toleration: Json, taint: Json) -> bool:
     )
 
 
+def _anti_affinity(pod: Json) -> list[Json]:
+    return list(dig(pod, f"spec.affinity.podAntiAffinity.{_REQUIRED}", ()))
+
+
+def _repels(pod: Json, other: Json) -> bool:
+    """A namespace is taken to have only the label that holds its name."""
+    namespace, labels = other["metadata"].get("namespace", ""), other["metadata"].get("labels", {})
+    for term in _anti_affinity(pod):
+        selector = term.get("namespaceSelector")
+        named = term.get("namespaces") or ([pod["metadata"].get("namespace", "")] if selector is None else [])
+        within = namespace in named or selects(selector, {"kubernetes.io/metadata.name": namespace})
+        if within and selects(term.get("labelSelector"), labels):
+            return True
+    return False
+
+
+def _host_ports(pod: Json) -> list[tuple[int, str, str]]:
+    spec = pod["spec"]
+    sidecars = [one for one in spec.get("initContainers", ()) if one.get("restartPolicy") == "Always"]
+    field = "containerPort" if spec.get("hostNetwork") else "hostPort"
+    return [
+        (port[field], port.get("protocol", "TCP"), port.get("hostIP", "0.0.0.0"))
+        for container in (*spec.get("containers", ()), *sidecars)
+        for port in container.get("ports", ())
+        if port.get(field)
+    ]
+
+
+def _clash(ours: list[tuple[int, str, str]], theirs: list[tuple[int, str, str]]) -> bool:
+    return any(a[:2] == b[:2] and (a[2] == b[2] or "0.0.0.0" in (a[2], b[2])) for a in ours for b in theirs)
+
+
 class Room:
     """One node, and what its pods have taken of it."""
 
@@ -87,11 +122,12 @@ class Room:
             return "node(s) were unschedulable"
         if not is_ready(self.node):
             return "node(s) had untolerated taint {node.kubernetes.io/not-ready: }"
-        for term in dig(pod, f"spec.affinity.podAntiAffinity.{_REQUIRED}", ()):
-            if any(
-                selects(term.get("labelSelector"), other["metadata"].get("labels", {})) for other in self.pods
-            ):
-                return "node(s) didn't match pod anti-affinity rules"
+        if _anti_affinity(pod) and any(_repels(pod, other) for other in self.pods):
+            return "node(s) didn't match pod anti-affinity rules"
+        if any(_repels(other, pod) for other in self.pods if "affinity" in other["spec"]):
+            return "node(s) didn't satisfy existing pods anti-affinity rules"
+        if (ports := _host_ports(pod)) and any(_clash(ports, _host_ports(other)) for other in self.pods):
+            return "node(s) didn't have free ports for the requested pod ports"
         short = (
             name
             for name, amount in requests(pod).items()

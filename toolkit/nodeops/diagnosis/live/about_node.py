@@ -10,7 +10,6 @@ from nodeops.diagnosis.live.groups import Group
 from nodeops.diagnosis.live.removal import Removal
 from nodeops.diagnosis.live.scene import Scene
 from nodeops.diagnosis.live.survey import Survey
-from nodeops.kube.fit import not_checked
 from nodeops.membership.records import Member
 from nodeops.text import count
 
@@ -38,8 +37,7 @@ def about_node(survey: Survey, member: Member) -> Why:
     checks += [] if obstacles or member.state == "deleting" else removal.timers()
     findings = [f for f in survey.findings((), own) if f.subject == node.name or is_general(f)]
     unchecked = ["whether the pods' owners still exist, and the cluster's minimum cores and memory"]
-    if rules := sorted({rule for pod in removal.movers() for rule in not_checked(pod)}):
-        unchecked.append(f"{', '.join(rules)}, when looking for room")
+    unchecked += scene.not_recorded() if removal.movers() else ()
     headline = _node_headline(member, obstacles, checks)
     unchecked += scene.assumptions()
     return answer(survey, "node", node.name, headline, findings, unchecked, facts=facts, checks=tuple(checks))

@@ -8,7 +8,6 @@ from nodeops.diagnosis.live.scene import condition
 from nodeops.diagnosis.live.survey import Survey
 from nodeops.diagnosis.live.templates import quantity
 from nodeops.diagnosis.live.waiters import waiters_of
-from nodeops.kube.fit import not_checked
 from nodeops.kube.objects import Pod
 from nodeops.kube.quantities import requests
 from nodeops.model import Finding
@@ -40,10 +39,7 @@ def about_pod(survey: Survey, pod: Pod) -> Why:
     opening = "No node is coming" if wait.standing == "refused" else "It is pending"
     headline = f"{opening}: {wait.reason}."
     facts["Pending"] = scene.since(waiting_since(pod)).strip()
-    unchecked = [
-        ", ".join([*not_checked(pod), "host ports", "the autoscaler's limits on cores and memory"]),
-        *scene.assumptions(),
-    ]
+    unchecked = ["the autoscaler's limits on cores and memory", *scene.not_recorded(), *scene.assumptions()]
     order = ("yes", "unknown", "no")
     verdicts = sorted(verdicts, key=lambda verdict: (order.index(verdict.check.outcome), not verdict.kind))
     checks = tuple(verdict.check for verdict in verdicts)

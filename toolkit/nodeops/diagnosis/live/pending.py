@@ -6,16 +6,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-import msgspec
-
-from nodeops.capture import snapshot as parts
 from nodeops.diagnosis.live.answer import Basis, Check
 from nodeops.diagnosis.live.faults import GROWTH_FAILURES
 from nodeops.diagnosis.live.groups import Group
 from nodeops.diagnosis.live.scene import ANNOTATION, RECENT, Scene, condition, duration, lasting
 from nodeops.diagnosis.live.templates import Fit, Templates
 from nodeops.kube.objects import Event, Pod
-from nodeops.kube.quantities import requests
+from nodeops.kube.scheduling.misfit import Rule
+from nodeops.kube.scheduling.needs import Needs
 from nodeops.model import Finding
 from nodeops.text import count, some
 
@@ -30,8 +28,18 @@ _HELD = {
     "Backoff": ("backoff", "in backoff after a failed scale-up"),
     "Unhealthy": ("group-unhealthy", "unhealthy, with too many nodes not ready"),
 }
-_MISFITS = ("volume", "not enough", "taint", "the autoscaler tried", "required node affinity")
-_NEAR = 2  # the misfits before this one come from a group that the pod is meant for
+# Nearest first. NOT_EVALUATED stands for a refusal by the autoscaler that we cannot explain.
+_MISFITS = (
+    Rule.VOLUME,
+    Rule.OTHER_PODS,
+    Rule.ATTACH_LIMIT,
+    Rule.HOST_PORT,
+    Rule.RESOURCES,
+    Rule.TAINT,
+    Rule.NOT_EVALUATED,
+    Rule.NODE_AFFINITY,
+)
+_NEAR = _MISFITS.index(Rule.TAINT)  # the misfits before this one come from a group that the pod is meant for
 
 # routine: waiting is expected. refused: `causes` say why no node comes. unexplained: none comes all the same.
 Standing = Literal["routine", "refused", "unexplained"]
@@ -66,13 +74,10 @@ class Judge:
         self._faults = [fault for fault in faults if fault.role != "note"]
         self.halt = next((fault for fault in self._faults if fault.kind in _HALTS), None)
         self._templates: dict[Group, Templates] = {}
-        self._verdicts: dict[bytes, list[Verdict]] = {}
+        self._verdicts: dict[Needs, list[Verdict]] = {}
 
     def verdicts(self, pod: Pod) -> list[Verdict]:
-        spec, volumes = pod.spec, list(self._scene.layout.volumes_of(pod))
-        places = [(volume.spec.node_affinity, volume.metadata.labels) for volume in volumes]
-        constraints = (spec.node_selector, spec.affinity, spec.tolerations)
-        shape = msgspec.json.encode((requests(pod), *constraints, places, _has_claims(pod)))
+        shape = self._scene.layout.needs(pod)
         if shape not in self._verdicts:
             self._verdicts[shape] = [self._verdict(pod, group) for group in self._groups]
         refusal = self.refusal(pod)
@@ -181,7 +186,7 @@ class Judge:
         if any(not cloud.inventory for cloud in scene.membership.clouds) and not scene.status:
             return Wait("unexplained", "no group with Nodes fits, and empty groups could not be read")
         name, reason = misfits[0].group.name, misfits[0].fit.reason
-        if reason.startswith("volume "):
+        if misfits[0].fit.rule == Rule.VOLUME:
             return Wait("refused", f"{name} would fit, but {reason}", (("volume-zone-conflict", None),))
         everywhere = _distance(misfits[0]) == len(_MISFITS) or all(v.fit.reason == reason for v in misfits)
         nearest = reason if everywhere else f"{reason} (on {name}, the nearest)"
@@ -191,8 +196,6 @@ class Judge:
         if group not in self._templates:
             self._templates[group] = Templates(group)
         fit = self._templates[group].fit(pod)
-        if fit.outcome == "yes" and _has_claims(pod) and self._scene.snapshot.lacks(parts.VOLUMES):
-            fit = Fit("unknown", "the pod fits, but where its volume is could not be read")
         if group.spec.provider == "karpenter":  # it picks a machine to suit the pod
             fit = Fit("unknown")
         if fit.outcome == "no":
@@ -244,15 +247,10 @@ def _settled(verdict: Verdict, refusal: Event) -> Verdict:
         return verdict
     volume = "volume" in refusal.message.lower()
     reason = "volume zone does not match" if volume else "the autoscaler tried it in vain"
-    return Verdict(Check(group.name, "no", reason, "autoscaler"), group, Fit("no", reason))
-
-
-def _has_claims(pod: Pod) -> bool:
-    return any(mount.persistent_volume_claim for mount in pod.spec.volumes)
+    fit = Fit("no", reason, Rule.VOLUME if volume else Rule.NOT_EVALUATED)
+    return Verdict(Check(group.name, "no", reason, "autoscaler"), group, fit)
 
 
 def _distance(verdict: Verdict) -> int:
     """How far a group is from fitting. A selector rules most groups out on purpose, so it says least."""
-    return next(
-        (at for at, words in enumerate(_MISFITS) if verdict.fit.reason.startswith(words)), len(_MISFITS)
-    )
+    return _MISFITS.index(verdict.fit.rule) if verdict.fit.rule in _MISFITS else len(_MISFITS)

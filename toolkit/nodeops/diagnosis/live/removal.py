@@ -10,6 +10,7 @@ from nodeops.capture import snapshot as parts
 from nodeops.diagnosis.live.answer import Check, Outcome
 from nodeops.diagnosis.live.groups import Group
 from nodeops.diagnosis.live.scene import ANNOTATION, MOST_NAMED, Scene, duration, found, lasting, proof
+from nodeops.kube.fit import Departure
 from nodeops.kube.objects import Node, Pod
 from nodeops.kube.quantities import amounts, requests
 from nodeops.model import Finding
@@ -31,6 +32,10 @@ class Blocker(NamedTuple):
 
 def outcome(passes: bool | None) -> Outcome:
     return "unknown" if passes is None else "yes" if passes else "no"
+
+
+def _with_reasons(pods: dict[str, str]) -> str:
+    return f"{some(pods, 3)} ({'; '.join([*dict.fromkeys(pods.values())][:2])})"
 
 
 class Removal:
@@ -164,8 +169,11 @@ class Removal:
 
     def room(self) -> Check:
         movers = self.movers()
-        if homeless := self._scene.layout.homeless(movers, {self.node.name}):
-            return Check("room", "no", f"no other node has room for {some((pod.key for pod in homeless), 3)}")
+        placement = self._scene.layout.place(movers, [Departure(self.node)])
+        if placement.no_room:
+            return Check("room", "no", f"no other node has room for {_with_reasons(placement.no_room)}")
+        if unsure := placement.cannot_tell:
+            return Check("room", "unknown", f"other nodes may not have room for {_with_reasons(unsure)}")
         return Check(
             "room",
             "yes",
@@ -225,7 +233,7 @@ def blocked_nodes(scene: Scene, groups: Sequence[Group]) -> Iterator[Finding]:
                     blocked.append((removal, blockers, use))
     blocked = [one for one in blocked if one[0].may_go()]
     for removal, blockers, use in blocked[:MOST_NAMED]:
-        if removal.room().outcome == "yes":
+        if removal.room().outcome != "no":
             yield removal.finding(blockers, use)
     if rest := blocked[MOST_NAMED:]:
         names = some((removal.node.name for removal, _, _ in rest), 3)

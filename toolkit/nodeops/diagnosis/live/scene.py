@@ -35,7 +35,9 @@ class Scene:
     @cached_property
     def layout(self) -> Layout:
         snapshot = self.snapshot
-        return Layout(self.membership.nodes, snapshot.pods, snapshot.volumes, snapshot.budgets)
+        return Layout(
+            self.membership.nodes, snapshot.pods, snapshot.volumes, snapshot.budgets, snapshot.extras
+        )
 
     def age(self, time: datetime | None) -> float | None:
         return max(0.0, self.now.timestamp() - time.timestamp()) if time and self.now else None
@@ -104,6 +106,13 @@ class Scene:
         kubelets = sorted({node.status.node_info.kubelet_version for node in self.membership.nodes})
         guess = _first_release(r"v?(1)\.(\d+)", reversed(kubelets))
         return self.stated_release or ((*guess, 0) if guess else _DEFAULT_RELEASE)
+
+    def not_recorded(self) -> list[str]:
+        """What bears on room, and an old capture does not show."""
+        lacking = (
+            "host ports, scheduler names, device claims, attach limits and other namespaces' anti-affinity"
+        )
+        return [f"{lacking}, which a capture of format 1 lacks"] if self.snapshot.format_version == 1 else []
 
     def assumptions(self) -> list[str]:
         if self.no_autoscaler or (self.autoscaler.installation and self.stated_release):

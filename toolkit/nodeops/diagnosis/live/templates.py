@@ -7,21 +7,26 @@ only part of the picture, so it can rule a pod out more often than in.
 import re
 from dataclasses import dataclass
 
-import msgspec
+from msgspec.structs import replace
 
 from nodeops.diagnosis.live.answer import Outcome
 from nodeops.diagnosis.live.groups import Group
-from nodeops.kube.fit import Layout
-from nodeops.kube.objects import BEING_DELETED, TYPE_LABEL, Meta, Node, NodeSpec, Pod
-from nodeops.kube.quantities import Amounts, amounts, requests
+from nodeops.kube.objects import (
+    HOSTNAME_LABEL,
+    TYPE_LABEL,
+    ZONE_LABEL,
+    Affinity,
+    Meta,
+    Node,
+    NodeSpec,
+    NodeStatus,
+    Pod,
+)
+from nodeops.kube.quantities import amounts, requests
+from nodeops.kube.scheduling.hosts import UNKNOWN, Host
+from nodeops.kube.scheduling.misfit import Rule
 
 _NAME = "a new node"
-_PASSING_TAINTS = (
-    BEING_DELETED,
-    "node.kubernetes.io/",
-    "node.cloudprovider.kubernetes.io/",
-    *(f"{kind}-taint.cluster-autoscaler.kubernetes.io/" for kind in ("startup", "ignore", "status")),
-)
 # Labels that a kubelet, a cloud controller or a storage driver adds, which a provider need not list.
 _ADDED_LATER = re.compile(r"(kubernetes\.io|k8s\.io|google\.com|gke\.io|hetzner\.cloud|exoscale\.\w+)/")
 _TAKEN_FOR_GRANTED = ("kubernetes.io/os", "kubernetes.io/arch")
@@ -31,34 +36,27 @@ _TAKEN_FOR_GRANTED = ("kubernetes.io/os", "kubernetes.io/arch")
 class Fit:
     outcome: Outcome
     reason: str = ""
+    rule: Rule | None = None  # the one that says no
 
 
 class Templates:
     def __init__(self, group: Group) -> None:
         self._group, self._layout = group, group.scene.layout
         flags = group.scene.flags.given
-        passing = (
-            *_PASSING_TAINTS,
-            *(key for k in ("startup", "ignore", "status") for key in flags.get(f"{k}-taint", ())),
-        )
+        passing = [key for kind in ("startup", "ignore", "status") for key in flags.get(f"{kind}-taint", ())]
         nodes = [m.node for m in group.view.members if m.node and m.state != "orphaned"]
         # The best comes last, and so wins its zone: one in service, and then the newest.
         nodes.sort(
             key=lambda n: (n.ready, not (n.spec.unschedulable or n.going), str(n.metadata.creation_timestamp))
         )
-        self._live = [self._copy(node, passing) for node in {node.zone: node for node in nodes}.values()]
-
-    def _copy(self, node: Node, passing: tuple[str, ...]) -> tuple[Node, Amounts]:
-        daemons = [pod for pod in self._layout.pods_on(node.name) if pod.stays_with_node]
-        labels = node.metadata.labels | {"kubernetes.io/hostname": _NAME}
-        taints = tuple(taint for taint in node.spec.taints if not taint.key.startswith(passing))
-        return Node(Meta(_NAME, labels=labels), NodeSpec(taints=taints)), Layout([], daemons).free(node)
+        best = {node.zone: node for node in nodes}.values()
+        self._live = [self._layout.host(node).successor(passing_taints=passing) for node in best]
 
     def fit(self, pod: Pod) -> Fit:
         if not self._live:
             return self._described(pod)
-        reasons = [self._misfit(pod, node, free) for node, free in self._live]
-        return Fit("no", reasons[0] or "") if all(reasons) else Fit("yes")
+        fits = [self._fit(pod, host) for host in self._live]
+        return min(fits, key=lambda fit: ("yes", "unknown", "no").index(fit.outcome))
 
     def _described(self, pod: Pod) -> Fit:
         spec = self._group.spec
@@ -70,28 +68,40 @@ class Templates:
         assumed = {
             k: v for k, v in pod.spec.node_selector.items() if k not in labels and _ADDED_LATER.search(k)
         }
-        node = Node(Meta(_NAME, labels=labels | assumed), NodeSpec(taints=spec.taints))
         asked, known = requests(pod), amounts({**spec.capacity})
-        free = {name: known.get(name, amount) for name, amount in asked.items()}
-        # Affinity and volumes turn on labels that are not listed, so without them a refusal is certain.
-        plain = msgspec.structs.replace(pod.spec, affinity=type(pod.spec.affinity)(), volumes=())
-        if reason := self._misfit(msgspec.structs.replace(pod, spec=plain), node, free):
-            return Fit("no", reason)
+        node = Node(
+            Meta(_NAME, labels={HOSTNAME_LABEL: _NAME, ZONE_LABEL: UNKNOWN} | labels | assumed),
+            NodeSpec(taints=spec.taints),
+            NodeStatus({name: f"{known.get(name, amount)}m" for name, amount in asked.items()}),
+        )
+        # The other rules turn on labels that are not listed, so only without them is a refusal certain.
+        plain = replace(pod.spec, affinity=Affinity(), volumes=(), topology_spread_constraints=())
+        if (fit := self._fit(replace(pod, spec=plain), Host(node))).outcome == "no":
+            return fit
         doubts = [key for key in assumed if key not in _TAKEN_FOR_GRANTED]
         doubts += [name for name, amount in asked.items() if amount and name not in known and name != "pods"]
-        doubts += ["zone and labels"] if self._layout.misfit(pod, node, free) else []
+        whole = self._layout.misfit(pod, Host(node))
+        doubts += ["zone and labels"] if whole and (whole.certain or whole.topology_key) else []
+        doubts += ["attach limit"] if self._layout.needs(pod).volumes.disks else []
         if doubts:
             return Fit(
                 "unknown", f"it has no Node to copy, and the provider does not give its {' or '.join(doubts)}"
             )
+        if whole:
+            return Fit("unknown", whole.reason)
         return Fit("yes", "by the provider's description, before DaemonSet pods")
 
-    def _misfit(self, pod: Pod, node: Node, free: Amounts) -> str | None:
-        reason = self._layout.misfit(pod, node, free)
-        if reason and (name := reason.removeprefix("not enough ")) != reason:
-            asked, left = (quantity(name, max(0, some.get(name, 0))) for some in (requests(pod), free))
-            return f"{reason}: the pod asks for {asked} and a new node has {left}"
-        return reason
+    def _fit(self, pod: Pod, host: Host) -> Fit:
+        if not (misfit := self._layout.misfit(pod, host)):
+            return Fit("yes")
+        if not misfit.certain:
+            return Fit("unknown", misfit.reason)
+        if name := misfit.resource:
+            asked, left = (quantity(name, max(0, some.get(name, 0))) for some in (requests(pod), host.free))
+            return Fit(
+                "no", f"{misfit.reason}: the pod asks for {asked} and a new node has {left}", misfit.rule
+            )
+        return Fit("no", misfit.reason, misfit.rule)
 
 
 def quantity(name: str, thousandths: int) -> str:

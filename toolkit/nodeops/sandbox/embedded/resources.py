@@ -30,12 +30,12 @@ class Resource:
 def _built_in(
     api_version: str, kind: str, short: str = "", subresources: str = "", fields: str = ""
 ) -> Resource:
-    cluster_wide = kind.startswith(("Cluster", "Custom", "SelfSubject")) or kind in _CLUSTER_WIDE
+    cluster_wide = kind.startswith(("Cluster", "CSI", "Custom", "SelfSubject")) or kind in _CLUSTER_WIDE
     parts = (tuple(text.split()) for text in (subresources, fields, short))
     return Resource(api_version, kind, plural(kind), not cluster_wide, *parts)  # type: ignore[arg-type]
 
 
-_CLUSTER_WIDE = ("Node", "Namespace", "PersistentVolume", "PriorityClass", "StorageClass")
+_CLUSTER_WIDE = ("Node", "Namespace", "PersistentVolume", "PriorityClass", "StorageClass", "VolumeAttachment")
 _EVENT_FIELDS = "reason type source " + " ".join(
     f"involvedObject.{name}" for name in ("kind", "name", "namespace", "uid")
 )
@@ -60,6 +60,9 @@ BUILT_IN = [
     _built_in("coordination.k8s.io/v1", "Lease"),
     _built_in("scheduling.k8s.io/v1", "PriorityClass", "pc"),
     _built_in("storage.k8s.io/v1", "StorageClass", "sc"),
+    _built_in("storage.k8s.io/v1", "CSIDriver"),
+    _built_in("storage.k8s.io/v1", "CSINode"),
+    _built_in("storage.k8s.io/v1", "VolumeAttachment", "", "status"),
     _built_in("apiextensions.k8s.io/v1", "CustomResourceDefinition", "crd", "status"),
     _built_in("authorization.k8s.io/v1", "SelfSubjectAccessReview"),
     _built_in("authentication.k8s.io/v1", "SelfSubjectReview"),

@@ -1,0 +1,37 @@
+"""The kinds of object that only some pods' rules depend on.
+
+They are read only when some pod needs them, and a role may not allow it. So each can be absent, which makes
+the answer "cannot tell" for the pods that need it, and for no others.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nodeops.kube.objects import CsiDriver, CsiNode, Namespace, StorageClass, VolumeAttachment
+from nodeops.kube.resources import ATTACHMENTS, CSI_DRIVERS, CSI_NODES, NAMESPACES, STORAGE_CLASSES, Resource
+
+
+@dataclass(frozen=True)
+class Extras:
+    """None means that a kind was not read, which is not the same as a list with nothing in it."""
+
+    namespaces: Sequence[Namespace] | None = None
+    csinodes: Sequence[CsiNode] | None = None
+    volumeattachments: Sequence[VolumeAttachment] | None = None
+    storageclasses: Sequence[StorageClass] | None = None
+    csidrivers: Sequence[CsiDriver] | None = None
+
+
+# By kind. Each resource's plural is the name of its field above.
+EXTRA_KINDS: dict[str, Resource[Any]] = {
+    "Namespace": NAMESPACES,
+    "CSINode": CSI_NODES,
+    "VolumeAttachment": ATTACHMENTS,
+    "StorageClass": STORAGE_CLASSES,
+    "CSIDriver": CSI_DRIVERS,
+}
+
+
+def not_read(resource: Resource[Any]) -> str:
+    return f"{resource.plural} could not be read, which needs the permission to {resource.rights('list')[0]}"

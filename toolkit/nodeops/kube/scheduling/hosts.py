@@ -1,0 +1,97 @@
+"""A Node with the pods on it, whether it exists or is yet to come, and what those pods have taken."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import msgspec
+
+from nodeops.kube.objects import BEING_DELETED, HOSTNAME_LABEL, Condition, Meta, Node, NodeSpec, Pod
+from nodeops.kube.quantities import Amounts, amounts, requests
+from nodeops.model import Taint
+
+UNKNOWN = "(not known)"  # stands for the value of a new Node's label. No real label can have this value.
+CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
+EVERY_ADDRESS = "0.0.0.0"
+# Taints that tell of one Node's state, and that a new Node of its group does not keep.
+PASSING_TAINTS = (
+    BEING_DELETED,
+    "DeletionCandidateOfClusterAutoscaler",
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "node.cluster.x-k8s.io/",
+    "karpenter.sh/disrupt",
+    *(f"{kind}-taint.cluster-autoscaler.kubernetes.io/" for kind in ("startup", "ignore", "status")),
+)
+
+HostPort = tuple[str, int, str]  # protocol, port and address
+
+
+class Host:
+    def __init__(self, node: Node, pods: Sequence[Pod] = (), like: str | None = None) -> None:
+        """`like` names the Node that a new one is a copy of, and whose attach limits it has."""
+        self.node, self.pods, self.like = node, pods, like
+        self.name, self.labels = node.metadata.name, node.metadata.labels
+
+    @cached_property
+    def allocatable(self) -> Amounts:
+        return amounts(self.node.status.allocatable)
+
+    @cached_property
+    def free(self) -> Amounts:
+        left = self.allocatable.copy()
+        for pod in self.pods:
+            for name, amount in requests(pod).items():
+                left[name] = left.get(name, 0) - amount
+        return left
+
+    @cached_property
+    def ports(self) -> tuple[HostPort, ...]:
+        return tuple(port for pod in self.pods for port in host_ports(pod))
+
+    def cordoned(self) -> "Host":
+        """As it is once drained: with the cordon's taint, and only the pods that a drain leaves."""
+        spec = NodeSpec(unschedulable=True, taints=(*self.node.spec.taints, CORDON))
+        return Host(msgspec.structs.replace(self.node, spec=spec), self._daemons())
+
+    def successor(self, *, same_zone: bool = True, passing_taints: Iterable[str] = ()) -> "Host":
+        """A new Node like this one, with its DaemonSet and mirror pods."""
+        name, node = f"successor of {self.name}", self.node
+        # Storage drivers and clouds repeat the Node's name and zone under label keys of their own.
+        own_names = (self.name, self.labels.get(HOSTNAME_LABEL))
+        labels = self.labels.copy()
+        for key, value in self.labels.items():
+            zonal = key.endswith(("zone", "zone-id"))
+            if not zonal and (value in own_names or key.endswith("nodeid")):
+                labels[key] = name
+            elif not same_zone and (zonal or value == node.zone):
+                labels[key] = UNKNOWN
+        passing = (*PASSING_TAINTS, *passing_taints)
+        new = Node(
+            Meta(name, labels=labels | {HOSTNAME_LABEL: name}),
+            NodeSpec(taints=tuple(taint for taint in node.spec.taints if not taint.key.startswith(passing))),
+            msgspec.structs.replace(node.status, conditions=(Condition("Ready", "True"),)),
+        )
+        return Host(new, self._daemons(), like=self.name)
+
+    def _daemons(self) -> list[Pod]:
+        return [pod for pod in self.pods if pod.stays_with_node]
+
+
+def host_ports(pod: Pod) -> tuple[HostPort, ...]:
+    """Those of its containers and sidecars. Other init containers end, so the scheduler ignores theirs."""
+    spec = pod.spec
+    sidecars = (one for one in spec.init_containers if one.restart_policy == "Always")
+    return tuple(
+        (port.protocol or "TCP", number, port.host_ip or EVERY_ADDRESS)
+        for container in (*spec.containers, *sidecars)
+        for port in container.ports
+        if (number := port.host_port or (port.container_port if spec.host_network else 0))
+    )
+
+
+def clash(wanted: Iterable[HostPort], taken: Sequence[HostPort]) -> HostPort | None:
+    for one in wanted:
+        for other in taken:
+            if one[:2] == other[:2] and (one[2] == other[2] or EVERY_ADDRESS in (one[2], other[2])):
+                return one
+    return None

@@ -1,0 +1,135 @@
+"""The rules that depend on other pods: pod affinity, anti-affinity and topology spread.
+
+Each counts some pods in each domain, which is a value of a Node label such as the hostname or the zone.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from nodeops.kube.scheduling.hosts import UNKNOWN, Host
+from nodeops.kube.scheduling.misfit import Misfit, Rule, doubt
+from nodeops.kube.scheduling.needs import NAMESPACES_UNKNOWN, Spread, SpreadScope
+from nodeops.kube.scheduling.node_rules import ZONE_DOUBT
+
+
+class Tally:
+    """How many pods each domain has. Domains that have none are left out."""
+
+    def __init__(self, topology_key: str, hosts: Iterable[Host]) -> None:
+        """`hosts` has the Node of each pod that counts at the start."""
+        self.key = topology_key
+        self._start: dict[str, int] = {}
+        for host in hosts:
+            if (domain := self._domain(host)) is not None:
+                self._start[domain] = self._start.get(domain, 0) + 1
+        self.reset()
+
+    def _domain(self, host: Host) -> str | None:
+        return host.labels.get(self.key)
+
+    def reset(self) -> None:
+        self.counts, self.added = self._start.copy(), 0
+
+    def add(self, host: Host) -> None:
+        if (domain := self._domain(host)) is not None:
+            self.counts[domain] = self.counts.get(domain, 0) + 1
+            self.added += 1
+
+
+class SpreadTally(Tally):
+    """It counts only on the Nodes of a scope, and knows how many pods its emptiest domain has."""
+
+    def __init__(self, key: str, hosts: Iterable[Host], scope: SpreadScope, domains: int | None) -> None:
+        """`domains` is their number, or None if a new Node may or may not add one."""
+        self._scope, self.domains = scope, domains
+        super().__init__(key, hosts)
+
+    def _domain(self, host: Host) -> str | None:
+        return None if self._scope.has(host) is False else host.labels[self.key]
+
+    def reset(self) -> None:
+        super().reset()
+        self._find_least()
+
+    def _find_least(self) -> None:
+        self.least = self._at_least = 0
+        if self.counts and len(self.counts) == self.domains:
+            self.least, self._at_least = min(Counter(self.counts.values()).items())
+
+    def add(self, host: Host) -> None:
+        if (domain := self._domain(host)) is not None:
+            before = self.counts.get(domain, 0)
+            self.counts[domain] = before + 1
+            self.added += 1
+            self._at_least -= before == self.least
+            if self._at_least <= 0:
+                self._find_least()
+
+
+class Apart(NamedTuple):
+    """The pod may not share a domain with any pod of the tally."""
+
+    tally: Tally
+    exact: bool
+    own: bool  # whether the term is the pod's own, or that of the pods in the tally
+
+    def misfit(self, host: Host) -> Misfit | None:
+        key, counts = self.tally.key, self.tally.counts
+        if not counts or (domain := host.labels.get(key)) is None:
+            return None
+        if domain in counts and domain != UNKNOWN:
+            if not self.exact:
+                return doubt(NAMESPACES_UNKNOWN, key)
+            whose = "its pod anti-affinity" if self.own else "another pod's anti-affinity"
+            return Misfit(Rule.OTHER_PODS, f"{whose} on {key} forbids it", True, key)
+        return ZONE_DOUBT if domain == UNKNOWN or UNKNOWN in counts else None
+
+
+class Together(NamedTuple):
+    """For each tally, the pod must share a domain with a pod of it."""
+
+    tallies: Sequence[Tally]
+    lasting: Sequence[Tally]  # the same without the pods that are being deleted
+    self_affine: bool
+
+    def misfit(self, host: Host) -> Misfit | None:
+        now, later = self._misfit(self.tallies, host), self._misfit(self.lasting, host)
+        return now if bool(now) == bool(later) else doubt("its pod affinity depends on a terminating pod")
+
+    def _misfit(self, tallies: Sequence[Tally], host: Host) -> Misfit | None:
+        # The first of a set of pods that want each other may go to any Node that has the labels.
+        first = self.self_affine and not any(tally.counts for tally in tallies)
+        found = None
+        for tally in tallies:
+            domain, counts = host.labels.get(tally.key), tally.counts
+            if domain is not None and (first or (domain in counts and domain != UNKNOWN)):
+                continue
+            if domain is None or not counts or (domain != UNKNOWN and UNKNOWN not in counts):
+                return Misfit(Rule.OTHER_PODS, f"its pod affinity on {tally.key} is not met", True, tally.key)
+            found = ZONE_DOUBT
+        return found
+
+
+class Even(NamedTuple):
+    """The pod may not put its domain too far ahead of the emptiest one."""
+
+    tally: SpreadTally
+    spread: Spread
+
+    def misfit(self, host: Host) -> Misfit | None:
+        tally, key = self.tally, self.tally.key
+        if (domain := host.labels.get(key)) is None:
+            return Misfit(Rule.OTHER_PODS, f"its topology spread needs the node label {key}", True, key)
+        if tally.domains is None:  # the worst case: an empty domain, and the pods of unknown zone in this one
+            known = (
+                max(tally.counts.values(), default=0) if domain == UNKNOWN else tally.counts.get(domain, 0)
+            )
+            return ZONE_DOUBT if known + tally.counts.get(UNKNOWN, 0) > self.spread.most_ahead else None
+        least = tally.least if tally.domains >= self.spread.min_domains else 0
+        if tally.counts.get(domain, 0) - least > self.spread.most_ahead:
+            return Misfit(Rule.OTHER_PODS, f"its topology spread over {key} would exceed maxSkew", True, key)
+        return None
+
+
+PodRule = Apart | Together | Even
