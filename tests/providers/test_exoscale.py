@@ -3,10 +3,13 @@
 import sys
 
 import pytest
+from exoscale.api.v2 import api_spec
 
 from nodeops.errors import Busy, InputError, Refused
+from nodeops.model import GroupSpec
 from nodeops.providers.base import OPERATION_SECONDS, NoCredentials, Stale
-from nodeops.providers.exoscale.credentials import find_account
+from nodeops.providers.exoscale.credentials import Account, find_account
+from nodeops.sandbox.clouds.exoscale import replies
 from nodeops.sandbox.engine import wait_for
 from support.changes import connect, members
 
@@ -124,6 +127,80 @@ def test_going_to_zero_spares_an_instance_that_took_a_victim_s_place(sandbox, pl
     with pytest.raises(Stale):
         write.send()
     assert box.cloud.writes == []
+
+
+def test_an_endpoint_of_another_zone_leads_to_the_cluster_s_zone(sandbox, monkeypatch):
+    box = sandbox(bare=True)
+    for name, value in box.cloud.env("autoscaler").items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("EXOSCALE_API_ENDPOINT", box.cloud.add_zone("de-fra-1"))
+    cluster = connect()
+    assert cluster.plan.scale("workers", 9).apply("sandbox").outcome == "done"
+    assert (box.cloud.size("workers"), box.cloud.calls["list-zones"]) == (9, 1)
+    assert "knows no zone at-vie-1" in str(connect(zone="at-vie-1").membership())
+
+
+@pytest.mark.parametrize(("named", "zone_lists"), [("de-fra-1", 1), ("ch-gva-2", 0)])
+def test_an_endpoint_that_names_its_zone_is_asked_only_about_others(sandbox, monkeypatch, named, zone_lists):
+    assert Account("", "", "ch-gva-2", f"https://api-{named}.exoscale.com/v2").zone_of_url == named
+    box = sandbox(bare=True)
+    monkeypatch.setattr(Account, "zone_of_url", named)
+    if zone_lists:
+        monkeypatch.setenv("EXOSCALE_API_ENDPOINT", box.cloud.add_zone(named))
+    assert connect().membership().group("workers").group.target == 8
+    assert (box.cloud.calls["list-zones"], box.cloud.calls.total()) == (zone_lists, 3 + zone_lists)
+
+
+LINK = {"id": "5f0c3a52-7c1e-4d0b-9a41-0d6f2b8e7c13"}
+SETTINGS = {
+    "addons": ["storage-lvm"],
+    "anti-affinity-groups": [LINK],
+    "deploy-target": LINK,
+    "description": "For training",
+    "kubelet-image-gc": {"high-threshold": 70, "low-threshold": 0, "min-age": "1h"},
+    "kubelet-max-pods": 60,
+    "nvidia-mig-profiles": {"a30.24gb": "2g.12gb"},
+    "private-networks": [LINK],
+    "public-ip-assignment": "dual",
+    "security-groups": [LINK],
+}
+
+
+def created(box, **spec):
+    """The new nodepool as the API shows it, and the plan's notes."""
+    provider, group = provider_and_group("gpu")
+    write = provider.create(GroupSpec(name="extra", size=1, **spec), group)
+    write.send()
+    return replies.nodepool(box.cloud.pool("extra")), " ".join(write.notes)
+
+
+def test_like_copies_all_that_a_create_accepts_and_names_the_rest(sandbox):
+    box = sandbox(bare=True)
+    model = box.cloud.pool("gpu")
+    model.prefix, model.disk_size = "trainer", 321
+    model.extras = SETTINGS | {"deploy-target": LINK | {"name": "rack"}, "newer-than-the-sdk": True}
+    made, notes = created(box, like="gpu")
+    create = api_spec["paths"]["/sks-cluster/{id}/nodepool"]["post"]["requestBody"]["content"]
+    accepted = create["application/json"]["schema"]["properties"].keys() - {"name", "size"}
+    expected = replies.nodepool(model) | SETTINGS
+    assert {key: made[key] for key in accepted} == {key: expected[key] for key in accepted}
+    assert "cannot send them: newer-than-the-sdk." in notes and "version" in notes
+
+
+def test_gpu_partitions_are_not_copied_to_another_machine_type(sandbox):
+    box = sandbox(bare=True)
+    box.cloud.pool("gpu").extras = SETTINGS
+    made, notes = created(box, like="gpu", machine_type="standard.large")
+    assert SETTINGS.keys() - made.keys() == {"nvidia-mig-profiles"}
+    assert "nvidia-mig-profiles of gpu are not copied" in notes
+
+
+def test_without_like_only_the_networks_are_shared(sandbox):
+    box = sandbox(bare=True)
+    box.cloud.pool("gpu").extras = SETTINGS
+    made, _ = created(box, machine_type="standard.large")
+    assert SETTINGS.keys() & made.keys() == {"security-groups", "private-networks"}
+    assert (made["labels"], made["taints"], made["disk-size"]) == ({}, {}, 50)
 
 
 def test_the_autoscaler_s_own_key_can_scale_both_ways(sandbox, monkeypatch):

@@ -14,7 +14,7 @@ from nodeops.cluster import Cluster
 from nodeops.errors import ApiError, Busy, Cancelled, Failed, ReadFailed, Refused
 from nodeops.freshness import fresh_checks
 from nodeops.model import GroupSpec, Settings
-from nodeops.providers.base import Stale
+from nodeops.providers.base import RestartsControlPlane, Stale
 from nodeops.providers.gke import names
 from nodeops.providers.gke.api import is_occupied
 from nodeops.providers.gke.shaping import spread
@@ -287,11 +287,12 @@ def test_a_grow_deletes_nothing_whenever_the_zones_move_under_the_same_total(san
         struck = before_call(sb, number, move)
         with suppress(Stale), fresh_checks():
             provider.resize(group, size, {}).send()
-        if struck[0] in ("resize", "set-node-pool-size"):  # no read can come later than the last one
+        if struck[0].endswith("-operation"):  # every write had been sent
             break
-        assert newcomers <= {machine.name for machine in migs[grown].staying()}
+        if struck[0] not in ("resize", "set-node-pool-size"):  # no read can come later than the last one
+            assert newcomers <= {machine.name for machine in migs[grown].staying()}
         newcomers.clear()
-    assert number == 8  # the pool, each zone's size and members, and the last look
+    assert number > 8  # the pool, each zone's size and members, and a last look before each write
 
 
 @pytest.mark.parametrize("extra", [(1, 0, 0), (0, 0, 1), (2, 0, 0), (0, 2, 1)])
@@ -349,6 +350,22 @@ def test_one_pool_is_read_again_without_the_rest_of_the_cluster(sandbox):
 def test_only_a_busy_cluster_is_waited_for(status, message, busy):
     body = {"error": {"message": message, "status": "FAILED_PRECONDITION"}}
     assert is_occupied(ApiError("", "", status, body)) == busy
+
+
+def test_a_change_that_restarts_the_control_plane_returns_once_it_is_back(sandbox):
+    sb = sandbox("gke", bare=True)
+    provider, workers = provider_and_group()
+    _, batch = provider_and_group("batch")
+    assert isinstance(provider, RestartsControlPlane)
+    sb.cloud.interrupt_api_on_restart(0.5)
+    provider.pause(batch).send()
+    assert not sb.plane.traffic.faults  # another pool is still autoscaled
+    pause = provider.pause(workers)
+    pause.send()
+    assert (len(sb.plane.traffic.faults), sb.cloud.cluster.restarts) == (1, 0)
+    provider.resume(provider.reread(workers).groups[0], pause.saved).send()
+    assert (len(sb.plane.traffic.faults), sb.cloud.cluster.restarts) == (2, 0)
+    assert targets(read()) == STARTING
 
 
 def test_labels_keep_what_someone_else_has_just_set_and_can_all_go(sandbox):

@@ -82,7 +82,7 @@ def test_every_endpoint_answers_as_the_openapi_document_says(sandbox):
         jsonschema.Draft4Validator(schemas[name] | {"components": spec["components"]}).validate(reply)
         return reply
 
-    for name in ("list-sks-clusters", "list-instance-pools", "list-quotas"):
+    for name in ("list-sks-clusters", "list-instance-pools", "list-quotas", "list-zones"):
         call(name)
     call("get-quota", entity="instance")
     call("get-sks-cluster", id=ours["id"])

@@ -1,7 +1,10 @@
 """The GKE stand-in over plain HTTP, where it must be as unkind as the real one."""
 
+import ssl
+
 import pytest
 import requests
+import urllib3
 
 from nodeops.sandbox.engine import wait_for
 
@@ -64,3 +67,15 @@ def test_tokens_and_their_rights_are_checked(sb):
     assert call(sb, "GET", CLUSTER, key="other-account").status_code == 403
     assert call(sb, "GET", CLUSTER, key="read-only").ok
     assert "container.clusters.update" in call(sb, "DELETE", POOL, key="read-only").text
+
+
+def test_the_control_plane_restarts_when_the_last_pool_stops_autoscaling(sb):
+    sb.cloud.interrupt_api_on_restart(600)
+    for pool, status in (("batch", "RUNNING"), ("workers", "RECONCILING")):
+        assert call(sb, "POST", f"{CLUSTER}/nodePools/{pool}:setAutoscaling", {"autoscaling": {}}).ok
+        assert call(sb, "GET", f"{CLUSTER}?fields=status").json() == {"status": status}
+    assert call(sb, "DELETE", f"{CLUSTER}/nodePools/gpu").status_code == 400
+    tls = ssl.create_default_context(cadata=sb.plane.authority)
+    with urllib3.PoolManager(ssl_context=tls, retries=False) as http:
+        headers = {"Authorization": f"Bearer {sb.plane.token}"}
+        assert http.request("GET", f"{sb.plane.server}/api/v1/nodes", headers=headers).status == 503

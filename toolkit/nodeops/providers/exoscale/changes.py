@@ -11,8 +11,10 @@ from functools import partial
 from typing import Any
 
 from nodeops.errors import ApiError, Busy, Failed, Refused
+from nodeops.kube.objects import Json
 from nodeops.model import GroupSpec, Instance, NodeGroup
 from nodeops.providers.base import OPERATION_SECONDS, Stale, Write
+from nodeops.providers.exoscale.copying import copied_fields
 from nodeops.providers.exoscale.pools import Pool, Pools, parse, unless
 from nodeops.text import scrub, some
 
@@ -76,31 +78,37 @@ class Exoscale(Pools):
         if spec.min is not None or spec.max is not None:
             advice = "Leave them out, and add `--nodes=MIN:MAX:NAME` to the autoscaler's flags."
             raise Refused("Exoscale does not store bounds", advice)
-        neighbour = self._settings(like)
-        model = neighbour if spec.like else Pool()
-        disk = spec.disk_gb or model.disk_size or DEFAULT_DISK_GB
+        model = self._document(like)
+        neighbour = parse(model, Pool)
+        kind = (
+            neighbour.instance_type.id
+            if spec.like and not spec.machine_type
+            else self._type(spec.machine_type)
+        )
+        fields, notes = copied_fields(model, new_type=kind != neighbour.instance_type.id)
+        if not spec.like:
+            # Without these its Nodes would join, and their pods could reach no others.
+            fields = {key: fields[key] for key in ("security-groups", "private-networks") if key in fields}
+            notes = [f"{spec.name} gets the security groups and private networks of {like.name}."]
+        elif like.bounds_from == "flags":
+            flag = f"--nodes={like.min}:{like.max}:{spec.name}"
+            notes.append(f"The bounds of {like.name} are not copied. Give the autoscaler `{flag}` for that.")
+        disk = spec.disk_gb or fields.get("disk-size") or DEFAULT_DISK_GB
         if spec.size < 1 or disk not in DISK_GB:
             raise Refused(
                 f"A new nodepool needs at least 1 node, and {DISK_GB[0]} to {DISK_GB[-1]} GB of disk"
             )
-        kind = (
-            model.instance_type.id if not spec.machine_type and spec.like else self._type(spec.machine_type)
-        )
-        body = {
+        fields |= {
             "name": spec.name,
             "size": spec.size,
-            "disk_size": disk,
-            "instance_type": {"id": kind},
-            "labels": (model.labels or {}) | spec.labels,
-            "taints": model.taints or {},
-            # Without these its Nodes would join, and their pods could reach no others.
-            "security_groups": [{"id": link.id} for link in neighbour.security_groups or ()],
-            "private_networks": [{"id": link.id} for link in neighbour.private_networks or ()],
+            "disk-size": disk,
+            "instance-type": {"id": kind},
+            "labels": fields.get("labels", {}) | spec.labels,
         }
-        note = f"{spec.name} gets the security groups and private networks of {like.name}."
+        body = {key.replace("-", "_"): value for key, value in fields.items()}
         return Write(
             lambda: self._finish(self._api.create_sks_nodepool(id=like.ref["cluster"], **body)),
-            notes=(*self._over_quota(spec.size), note),
+            notes=(*self._over_quota(spec.size), *notes),
         )
 
     def _scale(self, group: NodeGroup, size: int) -> None:
@@ -113,7 +121,7 @@ class Exoscale(Pools):
             self._finish(on_pool(id=group.id, **body))
 
     def _require_unchanged(self, group: NodeGroup) -> Pool:
-        return _at_rest(group, self._settings(group))
+        return _at_rest(group, parse(self._document(group), Pool))
 
     def _living(self, group: NodeGroup) -> set[str]:
         """The members that are not already going. The last read gives both the members and the size."""
@@ -123,10 +131,11 @@ class Exoscale(Pools):
         members = listed if pool.instances is None else pool.instances
         return {member.id for member in members} - going
 
-    def _settings(self, group: NodeGroup) -> Pool:
+    def _document(self, group: NodeGroup) -> Json:
+        """All that Exoscale says about the nodepool or the plain pool."""
         get_pool = partial(self._api.get_instance_pool, id=group.id)
         if found := self._nodepool(group) if "cluster" in group.ref else unless(404, get_pool):
-            return parse(found, Pool)
+            return parse(found, Json)
         raise Stale(f"{group.name} was deleted meanwhile")
 
     def _finish(self, started: dict[str, Any]) -> None:

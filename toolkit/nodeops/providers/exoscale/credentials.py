@@ -22,7 +22,13 @@ class Account:
     key: str = field(repr=False)
     secret: str = field(repr=False)
     zone: str
-    url: str
+    url: str  # An endpoint from the configuration belongs to one zone, which may not be `zone`.
+
+    @property
+    def zone_of_url(self) -> str | None:
+        """The zone that the endpoint's host names. That of a proxy names none."""
+        found = re.match(rf"https?://[a-z0-9]+-({_ZONE.pattern})\.", self.url)
+        return found[1] if found else None
 
 
 def find_account(zone: str) -> Account:
@@ -44,7 +50,11 @@ def find_account(zone: str) -> Account:
     if not url or url.endswith(("/v1", "/compute")):  # older files name the retired API
         url = f"https://{saved.get('environment') or 'api'}-{zone}.exoscale.com"
     check_endpoint(url, "EXOSCALE_API_ENDPOINT")
-    return Account(key, secret, zone, url.removesuffix("/v2") + "/v2")
+    return Account(key, secret, zone, api_root(url))
+
+
+def api_root(endpoint: str) -> str:
+    return endpoint.rstrip("/").removesuffix("/v2") + "/v2"
 
 
 def _saved_account() -> dict[str, Any]:

@@ -17,10 +17,11 @@ import msgspec
 
 from nodeops.errors import ApiError, ReadFailed, ignoring
 from nodeops.json_api import read_json_error
-from nodeops.kube.objects import Json
+from nodeops.kube.objects import REGION_LABEL, Json
 from nodeops.model import Gap, Instance, Inventory, NodeGroup, Taint
 from nodeops.providers.base import Site
 from nodeops.providers.exoscale.credentials import Account
+from nodeops.providers.exoscale.zones import switch_to_zone
 from nodeops.transport import Service
 from nodeops.waiting import each, start
 
@@ -65,9 +66,6 @@ class Pool(Reply, frozen=True):
     instance_pool: Link = Link()
     instance_type: Link = Link()
     instances: tuple[Machine, ...] | None = None
-    disk_size: int | None = None
-    security_groups: tuple[Link, ...] | None = None
-    private_networks: tuple[Link, ...] | None = None
     labels: dict[str, str] | None = None
     taints: dict[str, dict[str, str]] | None = None
 
@@ -103,6 +101,7 @@ class Pools:
 
         self._site = site
         self._zone = account.zone
+        self._zone_of_endpoint = account.zone_of_url  # None while it is not known
         self._api: Any = Client(account.key, account.secret, url=account.url)
         advice = "Check the key and its secret, and that its IAM role allows this call."
         secrets = (account.key, account.secret)
@@ -112,6 +111,25 @@ class Pools:
         self._may_get_nodepools = True  # until Exoscale says otherwise
 
     def inventory(self) -> Inventory:
+        found = None
+        if self._zone_of_endpoint is None:  # If it has a machine of this zone, there is no need to ask.
+            found = self._load()
+            with ignoring(404):  # a proxy for one zone may have no list of the others
+                if not self._holds_a_node(found) and switch_to_zone(self._api, self._zone):
+                    found = None
+        elif self._zone_of_endpoint != self._zone:
+            switch_to_zone(self._api, self._zone)
+        self._zone_of_endpoint = self._zone
+        return found or self._load()
+
+    def _holds_a_node(self, found: Inventory) -> bool:
+        machines = {instance.provider_id for instance in found.instances}
+        with suppress(ApiError, ReadFailed):
+            known = (node for node in self._site.nodes() if node.spec.provider_id in machines)
+            return any(node.metadata.labels.get(REGION_LABEL, self._zone) == self._zone for node in known)
+        return False
+
+    def _load(self) -> Inventory:
         machines = start(lambda: unless(403, self._machines))
         plain = start(lambda: unless(403, self._plain_pools))
         clusters = start(self._clusters)

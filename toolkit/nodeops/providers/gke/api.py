@@ -17,6 +17,7 @@ from google.protobuf.json_format import ParseError  # type: ignore[import-untype
 
 from nodeops.errors import ApiError, Busy, Failed, NodeopsError, OutcomeUnknown, ReadFailed, ignoring
 from nodeops.json_api import read_json_error
+from nodeops.kube.objects import Json
 from nodeops.providers.base import OPERATION_SECONDS
 from nodeops.providers.gke.credentials import Login
 from nodeops.providers.gke.gcloud import Config
@@ -134,6 +135,7 @@ class Api:
     def __init__(self, transport: Transport, login: Login, config: Config) -> None:
         self.clock = transport.clock
         endpoint = {"api_endpoint": config.endpoint("container")}
+        self._gke_root = f"{config.endpoint('container')}/v1/"
         self._root = f"{config.endpoint('compute')}/compute/v1/"
         self._login = login
         login.refresh(None)
@@ -150,6 +152,14 @@ class Api:
             call = partial(getattr(self._gke, method), request=request, retry=None)
             return self._authorized(call, writes=not method.startswith(("get_", "list_")))
         except ParseError:
+            raise _malformed("GKE") from None
+
+    def gke_json(self, path: str, **query: str) -> Json:
+        """A read that the SDK cannot make: of only some fields, or of the fields that it does not know."""
+        call = partial(self._gke.transport._session.get, self._gke_root + path, params=query)
+        try:
+            return msgspec.json.decode(self._authorized(call, writes=False).content, type=Json)
+        except msgspec.DecodeError:
             raise _malformed("GKE") from None
 
     def finish(self, cluster: str, operation: Any) -> None:

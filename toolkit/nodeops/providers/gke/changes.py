@@ -15,14 +15,15 @@ from typing import Any
 import msgspec
 from google.cloud import container_v1
 
-from nodeops.errors import ApiError, Busy, Refused
+from nodeops.errors import ApiError, Busy, Failed, Refused, ignoring
 from nodeops.kube.objects import Json
 from nodeops.model import GroupSpec, Instance, NodeGroup
 from nodeops.providers.base import Stale, Write
 from nodeops.providers.gke.api import is_occupied
+from nodeops.providers.gke.copying import copy_of, unknown_to_sdk
 from nodeops.providers.gke.names import POOL_LABEL, Zonal
 from nodeops.providers.gke.pools import Pool, Pools, name_of
-from nodeops.providers.gke.shaping import bounded, new_pool, spread
+from nodeops.providers.gke.shaping import apply_spec, bounded, plain_pool, spread
 
 BUSY_SECONDS = 2700.0  # operations of 35 minutes are reported
 MOST_PER_ZONE = 1000  # GKE's limit for a pool, and also the most that one call may delete
@@ -36,6 +37,8 @@ Same = Callable[[NodeGroup, NodeGroup], bool]  # whether the pool is still as a 
 
 
 class Gke(Pools):
+    RESTART_SECONDS = 900.0  # Google says only "several minutes", so this is a generous guess.
+
     def resize(self, group: NodeGroup, size: int, zones: Mapping[str, int]) -> Write:
         _require_standard(group)
         if "upgrading" in group.ref:
@@ -85,12 +88,19 @@ class Gke(Pools):
         _check_spec(spec)
         zones = list((model if spec.like else cluster).locations or like.zones)
         _require_room(spec.size, len(zones))
-        pool = new_pool(spec, model, zones)
-        notes = [f"{spec.name} spans {', '.join(zones)}, with the service account and tags of {like.name}."]
+        pool, notes = self._copy(spec, model, cluster) if spec.like else (plain_pool(model), [])
+        apply_spec(pool, spec, zones, model.autoscaling if spec.like else container_v1.NodePoolAutoscaling())
+        shared = "the settings" if spec.like else "the service account and tags"
+        notes.insert(0, f"{spec.name} spans {', '.join(zones)}, with {shared} of {like.name}.")
         if spec.size % len(zones):  # so it is made at the even size below, and the caller grows it
             notes.append(_uneven(spec.name))
-        create = partial(self._change, "create_node_pool", parent=self._path, node_pool=pool)
-        return Write(create, notes=tuple(notes))
+
+        def send() -> None:
+            self._change("create_node_pool", parent=self._path, node_pool=pool)
+            if pool.autoscaling.enabled and not any(one.autoscaling.enabled for one in cluster.node_pools):
+                self._await_control_plane()
+
+        return Write(send, notes=tuple(notes))
 
     def delete(self, group: NodeGroup) -> Write:
         def delete(pool: Pool) -> None:
@@ -125,12 +135,51 @@ class Gke(Pools):
     def resume(self, group: NodeGroup, saved: Json) -> Write:
         return Write(self._autoscale(group, _parse_autoscaling(msgspec.json.encode(saved))))
 
+    def _copy(self, spec: GroupSpec, model: Any, cluster: Any) -> tuple[Any, list[str]]:
+        pool, notes = copy_of(model, cluster, spec.machine_type)
+        if unknown := unknown_to_sdk(self._api.gke_json(f"{self._path}/nodePools/{model.name}")):
+            notes.append(
+                f"Not copied from {model.name}, because the installed google-cloud-container does not know "
+                f"them: {', '.join(unknown)}."
+            )
+        if pool.version not in ("", cluster.current_master_version) and self._withdrawn(pool.version):
+            notes.append(f"GKE no longer offers {pool.version}, so {spec.name} gets the cluster's version.")
+            pool.version = ""
+        if model.autoscaling.enabled and spec.max is None:
+            notes.append(f"Unlike {model.name}, {spec.name} is not autoscaled. `min` and `max` turn that on.")
+        if model.autoscaling.autoprovisioned:
+            notes.append(
+                f"Unlike {model.name}, {spec.name} is not auto-provisioned, so GKE will not delete it."
+            )
+        return pool, notes
+
+    def _withdrawn(self, version: str) -> bool:
+        with ignoring(403):  # then GKE decides when it is asked for the pool
+            offered = self._api.gke("get_server_config", name=self._path.partition("/clusters/")[0])
+            return version not in offered.valid_node_versions
+        return False
+
     def _autoscale(self, group: NodeGroup, autoscaling: Any) -> Callable[[], None]:
+        def write(pool: Pool) -> None:
+            self._change("set_node_pool_autoscaling", name=group.id, autoscaling=autoscaling)
+            if autoscaling.enabled != pool.settings.autoscaling.enabled:
+                self._await_control_plane()
+
         return self._on_pool(
-            group,
-            lambda _: self._change("set_node_pool_autoscaling", name=group.id, autoscaling=autoscaling),
-            lambda before, now: before.ref["autoscaling"] == now.ref["autoscaling"],
+            group, write, lambda before, now: before.ref["autoscaling"] == now.ref["autoscaling"]
         )
+
+    def _await_control_plane(self) -> None:
+        """Wait out a restart. Only the status is read, since the whole cluster grows with its pools."""
+
+        def settled() -> str | None:
+            status = str(self._api.gke_json(self._path, fields="status").get("status"))
+            return None if status in ("PROVISIONING", "RECONCILING") else status
+
+        status = self._api.clock.wait_for(settled, "GKE to show the cluster as RUNNING", BUSY_SECONDS)
+        if status in ("ERROR", "STOPPING"):  # A DEGRADED cluster stays so until someone repairs it.
+            problem = f"Autoscaling was changed, but the cluster's status is now {status}"
+            raise Failed(problem, "`gcloud container clusters describe` says why.")
 
     def _resize(self, size: int, zones: Mapping[str, int], pool: Pool) -> None:
         group, migs = pool.group, {mig.zone: mig for mig in pool.managers}

@@ -44,34 +44,36 @@ def bounded(before: Any, low: int, high: int, zones: int) -> Any:
     return after
 
 
-def new_pool(spec: GroupSpec, model: Any, zones: list[str]) -> Any:
-    """A copy of `model` if the user named it. Otherwise only what its nodes need to work in this cluster."""
-    kept = model.config
-    pool = container_v1.NodePool(name=spec.name, locations=zones, initial_node_count=spec.size // len(zones))
-    if spec.like:
-        for field in ("config", "management", "upgrade_settings", "max_pods_constraint"):
-            if field in model:
-                setattr(pool, field, getattr(model, field))
-    else:
-        pool.management = container_v1.NodeManagement(auto_repair=True, auto_upgrade=True)
-        # With an account of its own, IAM limits a node. With the default one, only the scopes do.
-        own_account = kept.service_account not in ("", "default")
-        pool.config = container_v1.NodeConfig(
+def plain_pool(neighbour: Any) -> Any:
+    """A pool with safe defaults, and only what its nodes need to work in the cluster of `neighbour`."""
+    kept = neighbour.config
+    # With an account of its own, IAM limits a node. With the default one, only the scopes do.
+    own_account = kept.service_account not in ("", "default")
+    pool = container_v1.NodePool(
+        management=container_v1.NodeManagement(auto_repair=True, auto_upgrade=True),
+        config=container_v1.NodeConfig(
             disk_size_gb=DISK_GB,
             service_account=kept.service_account,
             oauth_scopes=kept.oauth_scopes if own_account else SCOPES,
             tags=kept.tags,
             boot_disk_kms_key=kept.boot_disk_kms_key,
             metadata={"disable-legacy-endpoints": "true"},
-        )
-    if model.network_config.enable_private_nodes:
+        ),
+    )
+    if neighbour.network_config.enable_private_nodes:
         pool.network_config = container_v1.NodeNetworkConfig(enable_private_nodes=True)
-    pool.config.machine_type = spec.machine_type or kept.machine_type
+    return pool
+
+
+def apply_spec(pool: Any, spec: GroupSpec, zones: list[str], autoscaling: Any) -> None:
+    """Set what the user asked for on a new pool. Its bounds take the form and policy of `autoscaling`."""
+    pool.name, pool.locations, pool.initial_node_count = spec.name, zones, spec.size // len(zones)
+    pool.config.machine_type = spec.machine_type or pool.config.machine_type
     if spec.disk_gb:
         pool.config.disk_size_gb = spec.disk_gb
         if "boot_disk" in pool.config:  # the newer of two fields that must agree
             pool.config.boot_disk.size_gb = spec.disk_gb
     pool.config.labels.update(spec.labels)
     if spec.min is not None and spec.max is not None:
-        pool.autoscaling = bounded(container_v1.NodePoolAutoscaling(), spec.min, spec.max, len(zones))
-    return pool
+        pool.autoscaling = bounded(autoscaling, spec.min, spec.max, len(zones))
+        pool.autoscaling.autoprovisioned = False  # or GKE would delete the pool once it is empty

@@ -1,6 +1,7 @@
 """Exoscale: SKS nodepools and Instance Pools, in a zone that also holds things of no concern to us."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from nodeops.sandbox.clouds.exoscale.api import ExoscaleApi
 from nodeops.sandbox.clouds.exoscale.zone import ZONE, Pool, Zone
@@ -36,6 +37,16 @@ class Cloud(StandIn):
             joins=False,
         )
         self.endpoint = serve(self.world.engine, self._api) + "/v2"
+        self._api.endpoints[ZONE] = self.endpoint
+
+    def add_zone(self, name: str) -> str:
+        """Serve another zone, which takes the same keys and is empty. Returns its endpoint."""
+        empty = Zone(self.world, lambda: None)
+        api = ExoscaleApi(self.traffic, empty, empty)
+        api.keys = {who: replace(key, zone=empty) for who, key in self._api.keys.items()}
+        api.endpoints = self._api.endpoints
+        api.endpoints[name] = serve(self.world.engine, api) + "/v2"
+        return api.endpoints[name]
 
     def env(self, key: str = "admin") -> dict[str, str]:
         """`key` may also be `autoscaler` (only its rights), `read-only` or `other-account`."""

@@ -20,6 +20,18 @@ AUTOSCALER_RIGHTS = (
     "get-instance|get-instance-pool|get-operation|get-quota|list-sks-clusters"
     "|scale-sks-nodepool|evict-sks-nodepool-members"
 )
+NODEPOOL_EXTRAS = (
+    "addons",
+    "anti-affinity-groups",
+    "deploy-target",
+    "description",
+    "kubelet-image-gc",
+    "kubelet-max-pods",
+    "nvidia-mig-profiles",
+    "private-networks",
+    "public-ip-assignment",
+    "security-groups",
+)
 _ID = "([^/:]+)"
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
@@ -49,9 +61,15 @@ class ExoscaleApi(Service):
         }
         self.routes = [
             (method, f"/v2{path}", name, self._in_zone(answer)) for method, path, name, answer in _ROUTES
-        ]
+        ] + [("GET", "/v2/zone", "list-zones", self._list_zones)]
+        self.endpoints: dict[str, str] = {}  # of every zone, by its name
+
+    def _list_zones(self, _: Request) -> Json:
+        return {"zones": [{"name": name, "api-endpoint": url} for name, url in self.endpoints.items()]}
 
     def authenticate(self, request: Request, endpoint: str) -> None:
+        if endpoint == "list-zones" and "Authorization" not in request.headers:  # it is public
+            return
         key, fields, query = self._key(request), _authorization(request), query_of(request)
         expires = fields.get("expires", "")
         expected = signature(key.secret, request.method or "", request.path, request.body, query, expires)
@@ -175,6 +193,7 @@ def _create(zone: Zone, body: Json, cluster_id: str | None = None) -> Json:
         _number(body, "disk-size", 20 if cluster else 10),
         body.get("instance-prefix", "pool"),
     )
+    pool.extras = {key: body[key] for key in NODEPOOL_EXTRAS if key in body}
     return zone.create(pool, _number(body, "size", 1))
 
 

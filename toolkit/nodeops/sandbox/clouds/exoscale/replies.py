@@ -34,17 +34,21 @@ def _shape(one: Pool) -> Json:
 
 
 def nodepool(one: Pool) -> Json:
-    return _shape(one) | {
-        "id": one.nodepool_id,
-        "state": _NODEPOOL_STATES.get(one.activity, one.activity),
-        "version": KUBERNETES_VERSION,
-        "created-at": timestamp(one.created),
-        "labels": one.labels,
-        "taints": {
-            taint["key"]: {"value": taint["value"], "effect": taint["effect"]} for taint in one.taints
-        },
-        "instance-pool": {"id": one.id},
-    }
+    return (
+        _shape(one)
+        | one.extras
+        | {
+            "id": one.nodepool_id,
+            "state": _NODEPOOL_STATES.get(one.activity, one.activity),
+            "version": KUBERNETES_VERSION,
+            "created-at": timestamp(one.created),
+            "labels": one.labels,
+            "taints": {
+                taint["key"]: {"value": taint["value"], "effect": taint["effect"]} for taint in one.taints
+            },
+            "instance-pool": {"id": one.id},
+        }
+    )
 
 
 def pool(one: Pool) -> Json:

@@ -64,6 +64,7 @@ class Pool:
     size: int = 0
     disk_size: int = 100
     prefix: str = "pool"
+    extras: Json = field(default_factory=dict)  # a nodepool's other settings, which are only shown again
     activity: str = "running"  # or creating, scaling-up, scaling-down, destroying
     members: dict[str, Machine] = field(default_factory=dict)
     id: str = field(default_factory=new_id)

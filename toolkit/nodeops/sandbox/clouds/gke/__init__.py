@@ -3,10 +3,12 @@
 The controls take a pool's name, or the name of one of its MIGs, which is what the autoscaler sizes.
 """
 
+from nodeops.errors import InputError
 from nodeops.sandbox.clouds.gke.api import GoogleApi
 from nodeops.sandbox.clouds.gke.compute import Compute
 from nodeops.sandbox.clouds.gke.container import Container, bounds_of
 from nodeops.sandbox.clouds.gke.project import EFFECTS, SHORTAGES, ZONES, Cluster, Mig, Pool, Project
+from nodeops.sandbox.embedded.server import Embedded
 from nodeops.sandbox.node import Machine
 from nodeops.sandbox.objects import Json
 from nodeops.sandbox.standin import StandIn
@@ -65,6 +67,12 @@ class Cloud(StandIn):
         self.project.add_migs(pool)
         for mig, size in zip(pool.migs[len(sizes) :], sizes, strict=True):
             self.project.resize(mig, size)
+
+    def interrupt_api_on_restart(self, seconds: float) -> None:
+        """From now on, the Kubernetes API answers 503 for this long whenever the control plane restarts."""
+        if not isinstance(self.world.plane, Embedded):
+            raise InputError("The real API server cannot be interrupted", "Use the embedded sandbox.")
+        self.container.outage_seconds = seconds
 
     def groups(self) -> list[str]:
         return list(self.cluster.pools)

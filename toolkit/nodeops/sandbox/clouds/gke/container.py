@@ -3,16 +3,31 @@
 The wording of GKE's complaints about bad arguments, and of its failed operations, is not documented.
 """
 
+import math
 import secrets
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-from nodeops.sandbox.clouds.gke.project import EFFECTS, PROJECT, REGION, TYPES, ZONES, Cluster, Pool, Project
+from nodeops.sandbox.clouds.gke.project import (
+    EFFECTS,
+    PROJECT,
+    REGION,
+    TYPES,
+    VERSIONS,
+    ZONES,
+    Cluster,
+    Pool,
+    Project,
+)
+from nodeops.sandbox.embedded.server import Embedded
 from nodeops.sandbox.objects import Json, dig
-from nodeops.sandbox.web import Rejected, Request, Route, body_of
+from nodeops.sandbox.web import Rejected, Request, Route, body_of, query_of
 
 OPERATION_SECONDS = 0.05
+RESTART_SECONDS = 0.15  # It outlasts the operation, so that a client must look at the cluster too.
+_SANDBOX_KEY = "sandbox.gke.io/runtime"
 _POLICIES = ("LOCATION_POLICY_UNSPECIFIED", "BALANCED", "ANY")
 _PER_ZONE = ("minNodeCount", "maxNodeCount")
 _TOTAL = ("totalMinNodeCount", "totalMaxNodeCount")
@@ -53,13 +68,40 @@ def _show_pool(pool: Pool) -> Json:
     return shown
 
 
+def _add_own_labels_and_taints(config: Json, cluster: Cluster) -> None:
+    """GKE writes these into a new pool's settings."""
+    taints = config.get("taints", [])
+    keys = {taint["key"] for taint in taints}
+    if _SANDBOX_KEY in keys | config.get("labels", {}).keys():
+        raise Rejected(400, f'The key "{_SANDBOX_KEY}" is managed by GKE, and may not be set.')
+    added = {}
+    if config.get("sandboxConfig"):
+        config.setdefault("labels", {})[_SANDBOX_KEY] = added[_SANDBOX_KEY] = "gvisor"
+    without_gpus = any(not pool.settings["config"].get("accelerators") for pool in cluster.pools.values())
+    if config.get("accelerators") and without_gpus and "nvidia.com/gpu" not in keys:
+        added["nvidia.com/gpu"] = "present"
+    if added:
+        config["taints"] = taints + [
+            {"key": k, "value": v, "effect": "NO_SCHEDULE"} for k, v in added.items()
+        ]
+
+
+def _autoscales(cluster: Cluster) -> bool:
+    return any(pool.settings["autoscaling"].get("enabled") for pool in cluster.pools.values())
+
+
+def _status(cluster: Cluster) -> str:
+    return "RECONCILING" if cluster.restarts else "RUNNING"
+
+
 def _show(cluster: Cluster) -> Json:
     return {
         "name": cluster.name,
         "location": REGION,
         "locations": ZONES,
         "endpoint": cluster.endpoint,
-        "status": "RUNNING",
+        "status": _status(cluster),
+        "currentMasterVersion": VERSIONS[0],
         "autopilot": {"enabled": True} if cluster.autopilot else {},
         "nodePools": [_show_pool(pool) for pool in cluster.pools.values()],
     }
@@ -68,6 +110,7 @@ def _show(cluster: Cluster) -> Json:
 class Container:
     def __init__(self, project: Project) -> None:
         self.occupied_by: str | None = None  # an operation on the whole cluster
+        self.outage_seconds = 0.0  # for how long a restart takes the embedded Kubernetes API away
         self._project = project
         self._operations: dict[str, Json] = {}
         self._running: dict[Pool, str] = {}
@@ -76,7 +119,13 @@ class Container:
         pool = f"{cluster}/nodePools/([^/:]+)"
         self.routes: list[Route] = [
             ("GET", "/v1/projects/[^/]+/locations/([^/]+)/clusters", "list-clusters", self._list),
-            ("GET", cluster, "get-cluster", lambda _, name: _show(self._cluster(name))),
+            ("GET", cluster, "get-cluster", self._get_cluster),
+            (
+                "GET",
+                f"{location}/serverConfig",
+                "get-server-config",
+                lambda _: {"validNodeVersions": VERSIONS},
+            ),
             ("GET", f"{location}/operations/([^/]+)", "get-operation", self._operation),
             ("POST", f"{cluster}/nodePools", "create-node-pool", self._create),
             ("POST", f"{pool}:setSize", "set-node-pool-size", self._set_size),
@@ -95,6 +144,10 @@ class Container:
             raise Rejected(404, f"Not found: projects/{PROJECT}/locations/{REGION}/clusters/{name}.")
         return self._project.clusters[name]
 
+    def _get_cluster(self, request: Request, name: str) -> Json:
+        cluster = self._cluster(name)
+        return {"status": _status(cluster)} if query_of(request).get("fields") == "status" else _show(cluster)
+
     def _operation(self, _: Request, name: str) -> Json:
         if name not in self._operations:
             raise Rejected(404, f"Not found: operation {name}.")
@@ -109,7 +162,7 @@ class Container:
     def _writable(self, name: str, pool: str) -> Cluster:
         cluster = self._standard(name)
         running = self._running.get(cluster.pools[pool]) if pool in cluster.pools else None
-        if other := self.occupied_by or running:
+        if other := self.occupied_by or running or (cluster.restarts and "operation-restart"):
             message = f"Cluster is running incompatible operation {other}."
             raise Rejected(400, message, name="FAILED_PRECONDITION", reason="CLUSTER_ALREADY_HAS_OPERATION")
         return cluster
@@ -128,13 +181,17 @@ class Container:
             raise Rejected(409, f"Already exists: node pool {name}.", name="ALREADY_EXISTS")
         if config["machineType"] not in TYPES:
             raise Rejected(400, f'Unknown machine type "{config["machineType"]}".')
+        if settings.get("version", VERSIONS[0]) not in VERSIONS:
+            raise Rejected(400, f'Node version "{settings["version"]}" is unsupported.')
         settings["autoscaling"] = _checked(settings.get("autoscaling", {}))
         for taint in config.get("taints", ()):
             if isinstance(taint["effect"], int):
                 taint["effect"] = list(EFFECTS)[taint["effect"] - 1]
+        _add_own_labels_and_taints(config, cluster)
 
         def create() -> Pool:
-            pool = self._project.add_pool(cluster, settings)
+            with self._restarting_if_needed(cluster):
+                pool = self._project.add_pool(cluster, settings)
             return self._fill(pool, settings.get("initialNodeCount", 0))
 
         return self._operate("CREATE_NODE_POOL", create, "PROVISIONING")
@@ -149,10 +206,30 @@ class Container:
         pool, autoscaling = self._pool(cluster, name), _checked(body_of(request).get("autoscaling", {}))
 
         def replace() -> Pool:
-            pool.settings["autoscaling"] = autoscaling if autoscaling.get("enabled") else {}
+            with self._restarting_if_needed(pool.cluster):
+                pool.settings["autoscaling"] = autoscaling if autoscaling.get("enabled") else {}
             return pool
 
         return self._operate("UPDATE_CLUSTER", replace)
+
+    @contextmanager
+    def _restarting_if_needed(self, cluster: Cluster) -> Iterator[None]:
+        """The control plane restarts when the first pool is autoscaled, and when the last no longer is."""
+        before = _autoscales(cluster)
+        yield
+        if _autoscales(cluster) == before:
+            return
+        world = self._project.world
+        cluster.restarts += 1
+        if self.outage_seconds and cluster.joins and isinstance(world.plane, Embedded):
+            world.plane.traffic.fail(status=503, times=math.inf)
+            world.engine.later(self.outage_seconds, setattr, world.plane.traffic.faults[-1], "times", 0)
+            world.plane.drop_watches()
+
+        def back() -> None:
+            cluster.restarts -= 1
+
+        world.engine.later(self.outage_seconds + RESTART_SECONDS, back)
 
     def _update(self, request: Request, cluster: str, name: str) -> Json:
         pool, body = self._pool(cluster, name), body_of(request)

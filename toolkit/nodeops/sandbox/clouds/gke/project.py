@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from nodeops.sandbox.node import Machine
 from nodeops.sandbox.objects import Json
+from nodeops.sandbox.plane import KUBERNETES_VERSION
 from nodeops.sandbox.world import World
 
 PROJECT = "sandbox-project"
@@ -23,6 +24,7 @@ SHORTAGES = {
     "stock-out": ("ZONE_RESOURCE_POOL_EXHAUSTED", "The zone does not have enough resources available."),
 }
 RETRY_SECONDS = 0.25
+VERSIONS = [f"{KUBERNETES_VERSION}-gke.{build}" for build in (1200, 1100)]  # on offer, the cluster's first
 
 
 @dataclass(eq=False)
@@ -67,6 +69,7 @@ class Cluster:
     endpoint: str
     joins: bool  # whether its machines become Nodes of the sandbox
     autopilot: bool = False
+    restarts: int = 0  # how many restarts of its control plane are under way
     pools: dict[str, Pool] = field(default_factory=dict)
 
 
@@ -79,7 +82,7 @@ class Project:
         world.engine.every(RETRY_SECONDS, self._retry)
 
     def add_pool(self, cluster: Cluster, settings: Json) -> Pool:
-        pool = Pool(cluster, settings)
+        pool = Pool(cluster, {"version": VERSIONS[0]} | settings)
         cluster.pools[pool.name] = pool
         self.add_migs(pool)
         return pool
