@@ -14,6 +14,7 @@ from support.changes import (
     STOPS,
     WEB_BUDGET,
     FastClock,
+    Killed,
     age_the_lock,
     connect,
     cordoned,
@@ -23,10 +24,6 @@ from support.changes import (
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1500)]
 SPEED = 4
-
-
-class Killed(BaseException):
-    """Nothing in nodeops catches it, and nothing is sent after it: as good as SIGKILL."""
 
 
 class Sabotage(Transport):

@@ -98,7 +98,7 @@ def test_a_throttled_call_loses_no_server_that_is_being_started(box, throttled):
 
 def test_a_server_that_was_never_started_says_so_and_is_started_by_the_next_run(box, monkeypatch):
     deploy(box, {CONFIG: encoded(config(box, subnetIPRange="10.0.8.0/24"))})
-    monkeypatch.setattr("nodeops.operations.step.READ_BACK_SECONDS", 0)
+    monkeypatch.setattr("nodeops.operations.engine.context.READ_BACK_SECONDS", 0)
     size = box.cloud.size("workers") + 1
     box.cloud.fail("get_actions", status=404)
     with pytest.raises(OutcomeUnknown):

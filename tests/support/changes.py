@@ -4,10 +4,14 @@ import json
 import threading
 import time
 
+import pytest
+
 from nodeops.cluster import Cluster
+from nodeops.errors import NodeopsError
 from nodeops.model import Settings
 from nodeops.sandbox.engine import wait_for
-from nodeops.transport import Transport
+from nodeops.sandbox.workloads import workload
+from nodeops.transport import Reply, Transport
 from nodeops.waiting import Clock
 
 STATE = "/api/v1/namespaces/kube-system/configmaps/nodeops-state"
@@ -30,6 +34,54 @@ class FastClock(Clock):
         super().sleep(seconds / self.speed)
 
 
+class Throttling(Transport):
+    """Answers the first call that `matches` with a 429, and lets something happen `meanwhile`."""
+
+    def __init__(self, matches, meanwhile):
+        super().__init__(FastClock(5))
+        self.matches, self.meanwhile, self.struck = matches, meanwhile, False
+
+    def send_once(self, service, call, attempt):
+        if self.struck or is_renewal() or not self.matches(call):
+            return super().send_once(service, call, attempt)
+        self.struck = True
+        self.meanwhile()
+        return Reply(429, {"Retry-After": "1"}, b"")
+
+
+class Killed(BaseException):
+    """Nothing in nodeops catches it, and nothing is sent after it, so it is as good as SIGKILL."""
+
+
+def is_renewal():
+    return threading.current_thread().name == "nodeops-lock"
+
+
+def evicts(call):
+    return call.url.endswith("/eviction")
+
+
+def killed_at(box, make, when):
+    """Apply the plan that `make` returns, and die just before the first call for which `when` is true."""
+
+    class Dying(Transport):
+        armed = dead = False
+
+        def send_once(self, service, call, attempt):
+            self.dead = self.dead or (self.armed and bool(when(call)))
+            if self.dead:
+                raise NodeopsError("dead") if is_renewal() else Killed
+            return super().send_once(service, call, attempt)
+
+    with connect(transport := Dying()) as cluster:
+        plan = make(cluster.plan)
+        transport.armed = True
+        with pytest.raises(Killed):
+            plan.apply("sandbox")
+    age_the_lock(box)
+    assert stored(box)["open"]
+
+
 def connect(transport=None, speed=1, **settings):
     return Cluster(Settings(**settings), transport or Transport(FastClock(speed)))
 
@@ -40,6 +92,46 @@ def writes(cluster):
 
 def members(box, group):
     return {machine.name for machine in box.cloud.members(group)}
+
+
+def registered(box, group):
+    nodes = {node["metadata"]["name"] for node in box.api.list("/api/v1/nodes")}
+    return sorted(members(box, group) & nodes)
+
+
+def bare_pod(name, node):
+    spec = {"nodeName": node, "containers": [{"name": "main", "image": "x"}]}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "namespace": "default"},
+        "spec": spec,
+    }
+
+
+def replica_set(name):
+    return f"/apis/apps/v1/namespaces/default/replicasets/{name}"
+
+
+def run_on(box, node, name, annotations=None, **spec):
+    """Start a ReplicaSet whose one pod runs on this node, and whose later pods may run anywhere."""
+    made = workload("ReplicaSet", "default", name, 1, nodeName=node, **spec)
+    made["spec"]["template"]["metadata"]["annotations"] = annotations or {}
+    box.api.create(made)
+    running = {"labelSelector": f"app={name}", "fieldSelector": "status.phase=Running"}
+    (pod,) = wait_for(lambda: box.api.list("/api/v1/namespaces/default/pods", **running), "the pod")
+    box.api.patch(replica_set(name), {"spec": {"template": {"spec": {"nodeName": None}}}})
+    return f"default/{pod['metadata']['name']}"
+
+
+def annotate_node(box, node, annotations):
+    box.api.patch(f"/api/v1/nodes/{node}", {"metadata": {"annotations": annotations}})
+
+
+def pin_volume(box, node):
+    term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]}
+    spec = {"local": {"path": "/mnt/db"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}
+    box.api.create({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "db"}, "spec": spec})
 
 
 def cordoned(box):

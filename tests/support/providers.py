@@ -10,6 +10,10 @@ from nodeops.waiting import Clock
 _COMMON = re.compile(r"/api/v1/|/leases|/deployments/|accessreviews")
 
 
+def is_cloud_write(call):
+    return call.writes and not _COMMON.search(call.url)
+
+
 class Restless(Clock):
     """Short sleeps and true deadlines, so that a busy machine makes nothing time out."""
 
@@ -28,7 +32,7 @@ class Meddling(Transport):
         def send(attempt=attempt):
             return Transport.send_once(self, service, call, attempt)
 
-        if not call.writes or _COMMON.search(call.url) or next(self._counter) != self.number:
+        if not is_cloud_write(call) or next(self._counter) != self.number:
             return send()
         self.struck = True
         return self.meddle(send, attempt)

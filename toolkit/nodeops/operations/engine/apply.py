@@ -171,6 +171,7 @@ class Applier:
             allow=proposal.options.allow,
             stages=msgspec.to_builtins(tuple(tuple(stage) for stage in proposal.draft.stages if stage)),
             before=proposal.before,
+            left_out=tuple(proposal.draft.left_out),
             restarts=proposal.procedure.IS_DRILL,
         )
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from nodeops.errors import ApiError, Busy, Failed, NodeopsError, Refused
-from nodeops.freshness import follow_up, uptime
+from nodeops.freshness import follow_up, note_wait, uptime
 from nodeops.kube.client import Kube
 from nodeops.kube.objects import Fields, Json, Object
 from nodeops.kube.resources import Resource
@@ -113,6 +113,7 @@ class Lock:
             self._set({"renewTime": self._now()})
             self._renewed = began
         except NodeopsError as error:
+            note_wait()  # It may have been a long silence.
             self.lost = isinstance(error, ApiError) and error.status in (404, 409, 422)
             # Unless someone has taken it, a later renewal can still prove that it is ours.
             if not self.lost and self._age() > TRUSTED_SECONDS:

@@ -48,4 +48,5 @@ def _growth_under_way(step: Json, view: GroupView, victims: set[str], now: datet
     candidates = [key for key in members if key not in victims and key not in step.get("idle", ())]
     arrived = min(len(step["succeeds"]), max(0, len(members) - step["start"]))
     new = sorted(candidates, key=lambda key: created(members[key]), reverse=True)[:arrived]
-    return {view.group.id: Growth(tuple(short_id(key) for key in members if key not in new))}
+    known = tuple(short_id(key) for key in members if key not in new)
+    return {view.group.id: Growth(known, ordered=len(step["succeeds"]))}

@@ -93,7 +93,7 @@ def propose(resolver: Resolver, procedure: Procedure, asked: ApplyOptions) -> Pl
 
 
 def _resuming(run: Run) -> Draft:
-    return Draft(stages=restore(run.stages), notes=[f"This resumes the {run}."])
+    return Draft(stages=restore(run.stages), notes=[f"This resumes the {run}."], left_out=run.left_out)
 
 
 def _require_pins(

@@ -67,6 +67,7 @@ class Growth(Record, frozen=True):
     """A group as it was just before successors were ordered, so that they can be told from the rest."""
 
     known: tuple[str, ...]  # The short IDs of its instances.
+    ordered: int  # How many successors were asked for.
     unfilled: dict[str, int] = {}  # By zone, how far the target was above the instances.
 
 
@@ -84,6 +85,7 @@ class Run(Record, frozen=True, kw_only=True):
     restarts: bool = False  # A drill is not resumed: it is cleared away and begun again.
     workloads: tuple[Workload, ...] = ()  # Those whose replacement pods have not been seen Ready yet.
     done: tuple[int, ...] = ()  # Steps are numbered through all stages.
+    left_out: tuple[str, ...] = ()  # What its plan said of the parts of the request that it does not do.
     growth: dict[str, Growth] = {}  # By group, while its successors are on their way.
     successors: dict[str, dict[str, str]] = {}  # By group, the new instance for each victim of this round.
 

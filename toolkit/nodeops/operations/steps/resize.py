@@ -51,7 +51,10 @@ class Resize(Step, frozen=True, kw_only=True, tag="resize"):
         return f"Grow {self.name}{start} to {self.size}, and wait for the new Nodes to be Ready"
 
     def review(self, cluster: ClusterState) -> Review:
-        group = cluster.group(self.group).group
+        view = cluster.group(self.group)
+        group = view.group
+        if self.start is None and target_of(view) >= self.size:
+            return Review()
         if self.start is not None:  # Earlier steps will have brought it there.
             group = msgspec.structs.replace(group, target=self.start)
         provider: Resizes = cluster.require_capability(group, Resizes, "resize groups")

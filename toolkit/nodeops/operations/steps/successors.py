@@ -16,9 +16,11 @@ from nodeops.operations.engine.context import Resizing, StepContext
 from nodeops.operations.engine.risks import Hazard
 from nodeops.operations.engine.step import Review, Step, Victim
 from nodeops.operations.engine.stored_state import Growth, short_id, without
-from nodeops.operations.steps.resize import fail_on_launch_errors, nodes_did_not_come
+from nodeops.operations.steps.resize import fail_on_launch_errors, is_ready, nodes_did_not_come
 from nodeops.providers.base import Resizes
 from nodeops.text import some
+
+UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
 
 
 class AddSuccessors(Step, frozen=True, kw_only=True, tag="add-successors"):
@@ -34,7 +36,7 @@ class AddSuccessors(Step, frozen=True, kw_only=True, tag="add-successors"):
         if not (waiting := [members[one.instance] for one in self.victims if one.instance in members]):
             return Review()
         hazards = () if keeps_zone(view) else (Hazard("other-zone", self.name),)
-        growth = _order(cluster, view, _as_it_stands(view), waiting)
+        growth = _order(cluster, view, _as_it_stands(view, len(waiting)), waiting)
         return Review.of(Review(hazards=hazards), *([growth.write] if growth else []))
 
     def run(self, context: StepContext) -> None:
@@ -84,14 +86,14 @@ class Succession:
 
     def _unready(self, members: Mapping[str, Member], successors: Mapping[str, str]) -> int:
         """How many victims cannot go yet."""
-        unfit = [new for old, new in successors.items() if old in members and members[new].state != "ready"]
+        unfit = [new for old, new in successors.items() if old in members and not _takes_pods(members[new])]
         return len(unfit) + len(self._without_successor(members, successors))
 
     def _prepare(self) -> Resizing | None:
         view, earlier = self._context.view(self._group), self._growth
         members = living(view)
         waiting = self._without_successor(members, self._living_successors(members))
-        growth = earlier or _as_it_stands(view)
+        growth = earlier or _as_it_stands(view, len(waiting))
         if not (order := _order(self._context.cluster, view, growth, [members[key] for key in waiting])):
             return None
         if earlier:
@@ -109,7 +111,9 @@ class Succession:
             waiting = self._without_successor(members, successors)
             new = {key: m for key, m in members.items() if known is not None and short_id(key) not in known}
             found = self._match({key: members[key] for key in waiting}, new)
-            if not (missing := self._unready(members, successors | found)):
+            # A successor that was ordered is awaited even if someone else has removed its victim since.
+            booting = min(growth.ordered if growth else 0, len(new)) - sum(map(is_ready, new.values()))
+            if not (missing := max(booting, self._unready(members, successors | found))):
                 self._store(None, successors | found)
                 for victim, successor in found.items():
                     context.tell(f"Ready, in place of {members[victim].name}", members[successor].name)
@@ -122,14 +126,14 @@ class Succession:
 
     def _match(self, waiting: Mapping[str, Member], new: Mapping[str, Member]) -> dict[str, str]:
         """Give each victim a Ready new instance, in its own zone before any other."""
-        free = {key: member.zone for key, member in new.items() if member.state == "ready"}
+        free = {key: member.zone for key, member in new.items() if _takes_pods(member)}
         anywhere, found = self._context.options.allows("other-zone"), dict[str, str]()
         for same_zone in (True, False):
             for victim, old in waiting.items():
                 fitting = (
                     key
                     for key, zone in free.items()
-                    if zone == old.zone or (not same_zone and (anywhere or None in (zone, old.zone)))
+                    if zone == old.zone or (not same_zone and (anywhere or old.zone is None))
                 )
                 if victim not in found and (successor := next(fitting, None)):
                     found[victim] = successor
@@ -143,9 +147,9 @@ class Succession:
         names, arrivals = some(member.name for member in waiting), list(new)
         if not growth or _targets_for(view, growth, waiting) != _targets(view):
             raise Failed(f"Someone else has taken away the successor of {names}, so nothing was removed")
-        all_came = len(living(view)) >= target_of(view) and all(one.state == "ready" for one in arrivals)
+        all_came = len(living(view)) >= target_of(view) and all(map(_takes_pods, arrivals))
         if all_came and len(arrivals) >= len(waiting):
-            zones = some(dict.fromkeys(str(member.zone) for member in arrivals))
+            zones = some(dict.fromkeys(member.zone or "no known zone" for member in arrivals))
             raise Failed(
                 f"The new nodes of {view.group.name} came up in {zones}, and not in the zone of {names}",
                 "To accept that, add other-zone to `allow`.",
@@ -162,6 +166,12 @@ class Succession:
         )
 
 
+def _takes_pods(member: Member) -> bool:
+    """A Node can be Ready before the cloud's controller has given it its zone and opened it to pods."""
+    taints = member.node.spec.taints if member.node else ()
+    return member.state == "ready" and not any(taint.key == UNINITIALIZED for taint in taints)
+
+
 def _targets(view: GroupView) -> dict[str, int]:
     """The target of each zone. A group whose zones are not sized apart counts as one, with no name."""
     return view.group.zones or {"": target_of(view)}
@@ -171,11 +181,11 @@ def _by_zone(view: GroupView, members: Iterable[Member]) -> Counter[str]:
     return Counter((member.zone or "") if view.group.zones else "" for member in members)
 
 
-def _as_it_stands(view: GroupView) -> Growth:
+def _as_it_stands(view: GroupView, ordered: int) -> Growth:
     members = living(view)
     filled = _by_zone(view, members.values())
     unfilled = {zone: size - filled[zone] for zone, size in _targets(view).items() if size != filled[zone]}
-    return Growth(tuple(map(short_id, members)), unfilled)
+    return Growth(tuple(map(short_id, members)), ordered, unfilled)
 
 
 def _targets_for(view: GroupView, growth: Growth, waiting: Sequence[Member]) -> dict[str, int]:
