@@ -191,13 +191,19 @@ class Comparison:
                 f"/api/v1/nodes/{node.name}", {"spec": {"unschedulable": True, "taints": [*taints, CORDON]}}
             )
         written = {pod["metadata"]["name"]: pod for pod in cluster.pods}
-        api.each(self.scheduler.remove, [written[pod.name] for pod in on_them])
-        time.sleep(CATCH_UP)
-        waiting = random.sample([written[pod.name] for pod in moving], len(moving))
-        while len(left := [old for old in waiting if not self.scheduler.places(cluster.pod(old))]) < len(
-            waiting
-        ):
-            waiting = left
+        api.each(self.scheduler.remove, [written[pod.name] for pod in on_them if pod not in moving])
+        left = []
+        for batch in random.choice(([nodes], [[node] for node in nodes])):  # all at once, or in turn
+            evicted = [pod for pod in moving if any(pod.spec.node_name == node.name for node in batch)]
+            api.each(self.scheduler.remove, [written[pod.name] for pod in evicted])
+            time.sleep(CATCH_UP)
+            waiting = [written[pod.name] for pod in evicted]
+            random.shuffle(waiting)
+            while (
+                still := [old for old in waiting if not self.scheduler.places(cluster.pod(old))]
+            ) != waiting:
+                waiting = still
+            left += waiting
         # Replicas stand for each other, so a refusal is set against the worst answer for its workload.
         refused = Counter(map(workload, left))
         answers = [(answer_for(pod.key, placement), pod.controller.name) for pod in moving]
@@ -233,6 +239,7 @@ def answer_for(key, placement):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(max(600, PLACEMENTS))
 def test_it_never_says_fits_where_the_scheduler_refuses_and_decides_nearly_always(real_plane, tmp_path):
     plane = real_plane.fresh()
     with nodeops.connect(kubeconfig=plane.write_kubeconfig(tmp_path / "kubeconfig")) as connected:

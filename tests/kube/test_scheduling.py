@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import msgspec
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import nodeops
 from nodeops.kube import objects
@@ -13,9 +15,12 @@ from nodeops.kube.read_layout import read_layout
 from nodeops.kube.resources import NODES
 from nodeops.kube.scheduling import pools, search
 from nodeops.kube.scheduling.extras import Extras
+from nodeops.kube.scheduling.hosts import Host
+from nodeops.kube.scheduling.needs import SpreadScope
 from nodeops.kube.scheduling.node_rules import NodeRules
 from nodeops.kube.scheduling.pod_sets import PodSet
 from nodeops.kube.scheduling.simulation import Simulation
+from nodeops.kube.scheduling.topology import SpreadTally
 from support import random_clusters as clusters
 from support.objects import node, pod
 from support.random_clusters import DRIVER, HOST, REQUIRED, ZONE, RandomCluster
@@ -131,6 +136,13 @@ def test_a_pod_follows_its_partner_whichever_is_evicted_first():
     follower, partner = pod("p", "n0", **together(HOST, DB)), pod("q", "n0", labels=DB)
     assert drain(zoned(*"aaa"), [follower, partner]) == FITS
     assert told(drain(zoned(*"aaa"), [follower])) == f"no room: its pod affinity on {HOST} is not met"
+
+
+def test_a_pod_that_must_wait_for_a_later_node_to_be_drained_is_not_promised_room():
+    pods = [pod(f"p{n}", f"n{n}", labels=WEB, **together(ZONE)) for n in range(2)]
+    placement = drain(zoned(*"aab"), pods, leaving=2)
+    assert (placement.no_room, len(placement.cannot_tell)) == ({}, 1)
+    assert drain(zoned(*"aaa"), pods, leaving=2) == FITS
 
 
 def test_a_partner_that_may_not_be_there_is_not_relied_on():
@@ -314,6 +326,20 @@ def test_of_equal_replicas_only_as_many_are_listed_as_have_no_room():
     assert (len(placement.no_room), placement.cannot_tell) == (2, {})
 
 
+@given(st.lists(st.integers(0, 2)), st.lists(st.tuples(st.integers(0, 2), st.booleans()), max_size=40))
+def test_a_tally_always_knows_its_emptiest_domain(start, changes):
+    hosts, counts = [Host(one) for one in zoned(*"abc")], [start.count(at) for at in range(3)]
+    tally = SpreadTally(ZONE, [hosts[at] for at in start], SpreadScope(frozenset([ZONE]), None, None), 3)
+    for at, remove in changes:
+        step = -1 if remove and counts[at] else 1
+        if step > 0:
+            tally.add(hosts[at])
+        else:
+            tally.remove(hosts[at], True)
+        counts[at] += step
+        assert tally.least == min(counts)
+
+
 @pytest.mark.parametrize("seed", range(25))
 def test_the_search_finds_a_node_exactly_if_trying_each_does(seed, monkeypatch):
     for module in (pools, search):
@@ -337,7 +363,7 @@ def test_a_trial_leaves_over_only_pods_that_no_node_takes_and_changes_no_layout(
     def checked(trial, movers):
         run(trial, movers)
         for mover in trial.left_over:
-            for host in trial._pools.hosts:
+            for host in trial._simulation.pools.hosts:
                 found = (
                     mover.candidate.needs.node_rules.misfit(host),
                     trial._simulation.misfit(mover.candidate, host),
@@ -369,8 +395,11 @@ def test_a_trial_leaves_over_only_pods_that_no_node_takes_and_changes_no_layout(
         lambda app, n: together(HOST, app),
         lambda app, n: {"nodeSelector": {HOST: f"n{n}"}},
         lambda app, n: {"cpu": f"{1000 + n // 4}m"},
+        lambda app, n: apart(HOST, {}),
+        lambda app, n: together(HOST, {}) | {"cpu": "1"},
+        lambda app, n: spread(HOST) | {"labels": WEB},
     ],
-    ids=["apart", "spread", "together", "pinned", "full"],
+    ids=["apart", "spread", "together", "pinned", "full", "one apart", "one together", "one spread"],
 )
 def test_the_work_grows_with_the_cluster_and_not_with_its_square(spec, monkeypatch):
     calls = []
@@ -381,7 +410,7 @@ def test_the_work_grows_with_the_cluster_and_not_with_its_square(spec, monkeypat
 
     def work(size):
         apps = [({"app": str(n)}, (n + step) % size) for n in range(size) for step in (0, size // 2)]
-        pods = [pod(f"p{at}", f"n{n}", labels=app, **spec(app, n)) for at, (app, n) in enumerate(apps)]
+        pods = [pod(f"p{at}", f"n{n}", **{"labels": app} | spec(app, n)) for at, (app, n) in enumerate(apps)]
         calls.clear()
         drain(zoned(*("abcd"[4 * n // size] for n in range(size))), pods, leaving=size // 2)
         return len(calls)

@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from itertools import islice
 from random import Random
 
+import msgspec
+
 from nodeops.kube.objects import Pod
 from nodeops.kube.quantities import Amounts
 from nodeops.kube.scheduling.hosts import UNKNOWN, Host
 from nodeops.kube.scheduling.misfit import Misfit, Rule
-from nodeops.kube.scheduling.pools import BLOCK, Block, Pools
+from nodeops.kube.scheduling.pools import BLOCK, Block
 from nodeops.kube.scheduling.simulation import Candidate, Simulation
 
 Option = tuple[Host, Misfit | None]  # a Node, and any doubt about it
@@ -26,8 +28,7 @@ class Kind:
     pool: list[Block]
 
 
-@dataclass(eq=False, slots=True)
-class Mover:
+class Mover(msgspec.Struct, eq=False, gc=False):
     pod: Pod
     candidate: Candidate
     kind: Kind
@@ -41,25 +42,45 @@ def kind_key(candidate: Candidate) -> Hashable:
 
 
 class Trial:
-    def __init__(self, simulation: Simulation, pools: Pools, random: Random | None, choices: int) -> None:
+    def __init__(self, simulation: Simulation, random: Random | None, choices: int) -> None:
         """A pod gets the emptiest of `choices` random Nodes that fit or, without `random`, the first."""
-        self._simulation, self._pools, self._random, self._choices = simulation, pools, random, choices
+        self._simulation, self._random, self._choices = simulation, random, choices
         self.left_over: dict[Mover, Option | None] = {}  # each with the Node that came closest, if one did
         self.unsure: dict[Mover, Misfit] = {}
+        self._shuffle = (random or Random(0)).shuffle
         self._closest: Option | None = None
         self._turn: dict[int, int] = {}  # for each pool, BLOCK times the block to begin with
         self._roomiest: dict[Block, list[Amounts]] = {}
-        self._refused: dict[Kind, tuple[int, Option | None]] = {}
+        self._refused: dict[Kind, tuple[list[Hashable], Option | None]] = {}
         self._never_sure: set[Kind] = set()
 
     def run(self, movers: Sequence[Mover]) -> "Trial":
+        """As if all the pods were evicted at once."""
         self._simulation.reset()
+        self._place_all(movers)
+        return self
+
+    def run_node_by_node(self, movers: Sequence[Mover]) -> "Trial":
+        """As if each Node were drained only when the pods of the one before have been placed."""
+        simulation = self._simulation
+        simulation.reset()
+        by_node: dict[str, list[Mover]] = {name: [] for name in simulation.leaving}
+        for mover in movers:
+            by_node.setdefault(node := mover.pod.spec.node_name, []).append(mover)
+            if node in simulation.leaving:
+                simulation.keep(mover.candidate, node)
+        for node, some in by_node.items():
+            for mover in some if node in simulation.leaving else ():
+                simulation.evict(mover.candidate, node)
+            self._place_all(some)
+        return self
+
+    def _place_all(self, movers: Sequence[Mover]) -> None:
         if at_home := [mover for mover in movers if mover.home]:
-            Random(0).shuffle(at_home)  # In the order of their zones, spread pods would need many rounds.
+            self._shuffle(at_home)  # In the order of their zones, spread pods would need many rounds.
             settled = set(_in_rounds(self._go_home, at_home))
             movers = [mover for mover in movers if mover not in settled]
         _in_rounds(self._place, movers)
-        return self
 
     def _go_home(self, mover: Mover) -> bool:
         candidate, home = mover.candidate, mover.home
@@ -94,12 +115,11 @@ class Trial:
 
     def _blocks(self, mover: Mover) -> Iterator[Block]:
         needs, pool = mover.candidate.needs, mover.kind.pool
-        if needs.affinity and len(pool) > 1:
-            partners = mover.candidate.awaited[0]
-            domains = self._pools.by_label(partners.key)
-            # Where domains are small, such as single Nodes, it is quicker to go to those of its partners.
+        if (partners := mover.candidate.partners) and len(pool) > 1:
+            domains = self._simulation.pools.by_label(partners.key)
+            # If its partners are in a few of many domains, it is quicker to go straight to those.
             narrowed = partners.counts or not needs.self_affine
-            if narrowed and len(domains) > BLOCK and UNKNOWN not in domains:
+            if narrowed and len(domains) > BLOCK >= len(partners.counts) and UNKNOWN not in domains:
                 yield from (Block(needs.node_rules, domains.get(value, ())) for value in partners.counts)
                 yield from islice((block for block in pool if block.hosts), 1)  # for the reason to give
                 return
@@ -149,16 +169,16 @@ def _in_rounds(place: Callable[[Mover], bool], waiting: Sequence[Mover]) -> list
         for mover in waiting:
             if place(mover):
                 placed.append(mover)
-            elif mover.candidate.awaited:
+            elif mover.candidate.waits_for_others:
                 again.append(mover)
         if len(placed) == before:
             return placed
         waiting = again
 
 
-def _progress(candidate: Candidate) -> int:
+def _progress(candidate: Candidate) -> list[Hashable]:
     """Room only shrinks, so a pod that found none need not look again until this has changed."""
-    return sum(tally.added for tally in candidate.awaited)
+    return [rule.progress() for rule in candidate.rules]
 
 
 def _covers(free: Amounts, asked: Iterable[tuple[str, int]]) -> bool:

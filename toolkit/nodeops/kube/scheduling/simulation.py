@@ -18,6 +18,7 @@ from nodeops.kube.scheduling.hosts import UNKNOWN, Host, HostPort, clash
 from nodeops.kube.scheduling.misfit import Misfit, Rule, doubt, worse
 from nodeops.kube.scheduling.needs import Needs, Spread, SpreadScope, Term
 from nodeops.kube.scheduling.pod_sets import PodSet, SetIndex
+from nodeops.kube.scheduling.pools import Pools
 from nodeops.kube.scheduling.storage import Attached
 from nodeops.kube.scheduling.topology import Apart, Even, PodRule, SpreadTally, Tally, Together
 
@@ -29,8 +30,13 @@ class Candidate:
     pod: Pod
     needs: Needs
     rules: list[PodRule] = field(default_factory=list)
-    awaited: list[Tally] = field(default_factory=list)  # those in which one more pod may let this one in
+    partners: Tally | None = None  # the pods that it wants to be with, by one of its topology keys
     counted_in: list[Tally] = field(default_factory=list)
+
+    @property
+    def waits_for_others(self) -> bool:
+        """Whether one more pod elsewhere may let it in."""
+        return bool(self.needs.affinity or self.needs.spread)
 
     def explain(self, misfit: Misfit, host: Host) -> Misfit:
         """Node rules are shared by pods whose volumes differ, so they leave the volume's name to us."""
@@ -61,8 +67,14 @@ class Simulation:
         self._ports: dict[Host, tuple[HostPort, ...]] = {}
         self._attached: dict[Host, Attached] = {}
         for tally in (*self._tallies.values(), *self._holding.values()):
-            if tally.added:
+            if tally.changed:
                 tally.reset()
+
+    @cached_property
+    def pools(self) -> Pools:
+        """The Nodes that can take pods."""
+        staying = (host for host in self.index.in_service if host.name not in self.leaving)
+        return Pools([*self.arriving, *staying])
 
     def free(self, host: Host) -> Amounts:
         return self._free.get(host) or host.free
@@ -97,6 +109,16 @@ class Simulation:
         for tally in candidate.counted_in:
             tally.add(host)
 
+    def keep(self, candidate: Candidate, node: str) -> None:
+        """Count the pod on the leaving Node that it is on, until it is evicted."""
+        for tally in candidate.counted_in:
+            tally.add(self._cordoned[node])
+
+    def evict(self, candidate: Candidate, node: str) -> None:
+        host = self._cordoned[node]
+        for tally in candidate.counted_in:
+            tally.remove(host, host.labels.get(tally.key) in self.pools.by_label(tally.key))
+
     def _attached_to(self, host: Host) -> Attached:
         if host not in self._attached_now:
             self._attached_now[host] = self.index.storage.attached(host)
@@ -127,14 +149,12 @@ class Simulation:
             now = tuple(self._members(term, terminating=True) for term in needs.affinity)
             lasting = tuple(self._members(term, terminating=False) for term in needs.affinity)
             candidate.rules.append(Together(now, lasting, needs.self_affine))
-            candidate.awaited += now
+            candidate.partners = now[0]
         for term in needs.anti_affinity:
             candidate.rules.append(Apart(self._members(term, terminating=True), term.pods.exact, own=True))
             candidate.counted_in.append(self._holders(term))
         for spread in needs.spread:
-            tally = self._spread(spread)
-            candidate.rules.append(Even(tally, spread))
-            candidate.awaited.append(tally)
+            candidate.rules.append(Even(self._spread(spread), spread))
         return candidate
 
     def _members(self, term: Term, terminating: bool) -> Tally:

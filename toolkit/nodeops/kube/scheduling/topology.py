@@ -3,8 +3,7 @@
 Each counts some pods in each domain, which is a value of a Node label such as the hostname or the zone.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from nodeops.kube.scheduling.hosts import UNKNOWN, Host
@@ -29,12 +28,27 @@ class Tally:
         return host.labels.get(self.key)
 
     def reset(self) -> None:
-        self.counts, self.added = self._start.copy(), 0
+        self.counts, self.changed = self._start.copy(), False
+        self.freed = 0  # how often a pod has left a domain that can take another
+        self.entered = 0  # how often a domain has got its first pod
 
     def add(self, host: Host) -> None:
         if (domain := self._domain(host)) is not None:
-            self.counts[domain] = self.counts.get(domain, 0) + 1
-            self.added += 1
+            self._set(domain, self.counts.get(domain, 0) + 1)
+
+    def remove(self, host: Host, domain_has_room: bool) -> None:
+        """A pod that leaves a domain in which no Node stays, such as its own hostname, frees nothing."""
+        if (domain := self._domain(host)) is not None:
+            self._set(domain, self.counts[domain] - 1)
+            self.freed += domain_has_room
+
+    def _set(self, domain: str, count: int) -> None:
+        self.changed = True
+        self.entered += domain not in self.counts
+        if count:
+            self.counts[domain] = count
+        else:
+            del self.counts[domain]
 
 
 class SpreadTally(Tally):
@@ -50,21 +64,20 @@ class SpreadTally(Tally):
 
     def reset(self) -> None:
         super().reset()
-        self._find_least()
+        self._levels: dict[int, int] = {}  # for each count above zero, how many domains have it
+        for count in self.counts.values():
+            self._levels[count] = self._levels.get(count, 0) + 1
+        self.least = min(self._levels) if self.counts and len(self.counts) == self.domains else 0
 
-    def _find_least(self) -> None:
-        self.least = self._at_least = 0
-        if self.counts and len(self.counts) == self.domains:
-            self.least, self._at_least = min(Counter(self.counts.values()).items())
-
-    def add(self, host: Host) -> None:
-        if (domain := self._domain(host)) is not None:
-            before = self.counts.get(domain, 0)
-            self.counts[domain] = before + 1
-            self.added += 1
-            self._at_least -= before == self.least
-            if self._at_least <= 0:
-                self._find_least()
+    def _set(self, domain: str, count: int) -> None:
+        before, levels = self.counts.get(domain, 0), self._levels
+        super()._set(domain, count)
+        levels[before] = levels.get(before, 0) - 1
+        levels[count] = levels.get(count, 0) + 1
+        if len(self.counts) != self.domains:
+            self.least = 0
+        elif count < self.least or not before or (before == self.least and not levels[before]):
+            self.least = count
 
 
 class Apart(NamedTuple):
@@ -85,6 +98,9 @@ class Apart(NamedTuple):
             return Misfit(Rule.OTHER_PODS, f"{whose} on {key} forbids it", True, key)
         return ZONE_DOUBT if domain == UNKNOWN or UNKNOWN in counts else None
 
+    def progress(self) -> Hashable:
+        return self.tally.freed
+
 
 class Together(NamedTuple):
     """For each tally, the pod must share a domain with a pod of it."""
@@ -96,6 +112,9 @@ class Together(NamedTuple):
     def misfit(self, host: Host) -> Misfit | None:
         now, later = self._misfit(self.tallies, host), self._misfit(self.lasting, host)
         return now if bool(now) == bool(later) else doubt("its pod affinity depends on a terminating pod")
+
+    def progress(self) -> Hashable:
+        return tuple((tally.entered, not tally.counts) for tally in (*self.tallies, *self.lasting))
 
     def _misfit(self, tallies: Sequence[Tally], host: Host) -> Misfit | None:
         # The first of a set of pods that want each other may go to any Node that has the labels.
@@ -131,5 +150,9 @@ class Even(NamedTuple):
             return Misfit(Rule.OTHER_PODS, f"its topology spread over {key} would exceed maxSkew", True, key)
         return None
 
+    def progress(self) -> Hashable:
+        return self.tally.freed, self.tally.least
 
+
+# While a rule's `progress()` stays the same, every Node that it turned down stays turned down.
 PodRule = Apart | Together | Even
