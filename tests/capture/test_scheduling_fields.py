@@ -52,7 +52,7 @@ def test_a_capture_keeps_the_scheduling_rules_and_none_of_the_secrets_beside_the
     assert [pod.spec for pod in saved.pods if pod.name == "db"] == [
         p.spec for p in live.pods if p.name == "db"
     ]
-    assert nodeops.postmortem(tmp_path / "c.zip").verdict
+    assert SECRET not in str(nodeops.postmortem(tmp_path / "c.zip"))
 
 
 def format_1_with(spec, file):

@@ -103,7 +103,8 @@ def test_two_pods_on_one_host_port_cannot_share_a_node(mine, theirs, clash):
         assert clash or placement == FITS
 
 
-TEAMS = Extras([objects.Namespace(objects.Meta("shop", labels={"team": "a"}))])
+SHOP = objects.Namespace(objects.Meta("shop", labels={"team": "a"}))
+TEAMS = Extras([SHOP, objects.Namespace(objects.Meta("other"))])
 
 
 @pytest.mark.parametrize(
@@ -116,6 +117,7 @@ TEAMS = Extras([objects.Namespace(objects.Meta("shop", labels={"team": "a"}))])
         ({"namespaceSelector": {"matchLabels": {"team": "a"}}}, TEAMS, "no room"),
         ({"namespaceSelector": {"matchLabels": {"team": "b"}}}, TEAMS, "fits"),
         ({"namespaceSelector": {"matchLabels": {"team": "b"}}}, None, "cannot tell"),
+        ({"namespaceSelector": {"matchLabels": {"team": "a"}}}, Extras(TEAMS.namespaces[1:]), "cannot tell"),
         ({"namespaces": ["shop"], "matchLabelKeys": ["hash"]}, None, "fits"),
         ({"namespaces": ["shop"], "mismatchLabelKeys": ["hash"]}, None, "no room"),
     ],

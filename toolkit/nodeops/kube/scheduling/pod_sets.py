@@ -52,8 +52,9 @@ class Namespaces:
     """Reads terms, which can select namespaces by their labels."""
 
     def __init__(self, namespaces: Sequence[Namespace] | None, in_use: Iterable[str]) -> None:
-        self._read = namespaces is not None
         self._labels: dict[str, dict[str, str]] = {name: {NAME_LABEL: name} for name in in_use}
+        # Dumps can hold some namespaces and lack others.
+        self._read = namespaces is not None and self._labels.keys() <= {one.name for one in namespaces}
         for one in namespaces or ():
             self._labels[one.name] = one.metadata.labels | {NAME_LABEL: one.name}
         self._selected: dict[tuple[Requirement, ...], frozenset[str]] = {}
