@@ -29,6 +29,7 @@ from nodeops.sandbox.web import Rejected
 from nodeops.sandbox.workloads import NAMESPACE, pod_of, workload
 from simulation.truth import REPLICA_SETS, SAFE_TO_EVICT, name_of, owner_of, risks_of
 from simulation.virtual_time import scheduler
+from simulation.witness import is_bookkeeping
 
 # How likely each is, beside the others of its table.
 MEDDLING = {
@@ -42,10 +43,11 @@ MEDDLING = {
 SPOILING = {"throttle": 5, "lose_request": 2, "lose_reply": 2}
 POD_KINDS = ("managed", "bare", "emptyDir", "protected", "tolerating")
 # The odds that it meddles before a call of this kind, and that it spoils the call.
-ODDS = {"read": (0.01, 0.004), "lock": (0.004, 0.02), "write": (0.1, 0.04), "cloud write": (0.1, 0.3)}
+ODDS = {"read": (0.005, 0.004), "lock": (0.004, 0.02), "write": (0.1, 0.04), "cloud write": (0.2, 0.3)}
 ODDS_IN_A_WAIT = 0.04
 ODDS_AFTER_SPOILING = 0.6
-MOST_MEDDLING = 3  # In one run.
+# How often it can meddle in a row. Each change that the run makes gives it one more turn.
+MOST_MEDDLING = 2
 
 
 class Adversary:
@@ -65,7 +67,7 @@ class Adversary:
         self._meddling, self._spoiling = self._some_of(MEDDLING), self._some_of(SPOILING)
         self._run, self._left = run, MOST_MEDDLING
         how = self._rng.choices([None, "kill", "cancel"], [5, 4, 1])[0]
-        self._stop = how and [how, 1 + int(self._rng.expovariate(1 / 4))]
+        self._stop = how and [how, 1 + int(self._rng.expovariate(1 / self._rng.choice([3, 3, 12])))]
 
     def between_runs(self):
         """Most damage is mended, or every later run would fail in the same way."""
@@ -100,6 +102,8 @@ class Adversary:
             return self._witness.deliver(run, exchange)
         kind = self._kind_of(exchange)
         meddling, spoiling = ODDS[kind]
+        if exchange.writes and not is_bookkeeping(exchange):
+            self._left = min(self._left + 1, MOST_MEDDLING)
         # Before the run has begun to write, most meddling would only get its plan refused.
         self.meddle(meddling if run.writes else meddling / 10)
         self._maybe_stop(run, exchange, kind)

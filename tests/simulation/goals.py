@@ -80,7 +80,7 @@ class Goals:
                 yield "the autoscaler is stopped for no group"
             return
         for group in self._truth.groups():
-            bounds = self._truth.cloud.bounds(group)
+            bounds = self._truth.stored_bounds(group)
             if group not in held | self.busy_groups() and bounds not in self._bounds[group]:
                 yield f"{group} has the bounds {bounds}, and not {self._bounds[group][-1]}"
 

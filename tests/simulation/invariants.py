@@ -144,8 +144,6 @@ class Invariants:
             self._trace.violation(CLEAN, f"{run} left the lock held")
 
     def _check_evictions_listed(self, run):
-        if not hasattr(run.outcome, "evictions"):  # Until the engine lists these.
-            return
         listed = {(one.pod, one.node, one.how) for one in run.outcome.evictions}
         made = {(key_of(one.pod), node_of(one.pod), one.how): one for one in run.evictions}
         for (pod, node, how), eviction in made.items():
@@ -161,8 +159,6 @@ class Invariants:
                 self._trace.violation(LISTED, f"{run} lists {pod} as {how}, which it did not do")
 
     def _check_sizes_listed(self, run):
-        if not hasattr(run.outcome, "size_changes"):  # Until the engine lists these.
-            return
         made, listed = Counter(), Counter()
         for change in run.size_changes:
             made[change.group, change.by > 0] += change.by

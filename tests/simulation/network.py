@@ -16,6 +16,7 @@ from functools import partial
 
 import msgspec
 import urllib3
+import yaml
 from tornado.httputil import HTTPHeaders, RequestStartLine
 
 import nodeops.sandbox
@@ -158,5 +159,6 @@ def install():
             and vars(module := importlib.import_module(found.name)).get("serve") is serve
         ):
             module.serve = network.serve
+    yaml.safe_dump = partial(yaml.dump, Dumper=yaml.CSafeDumper)  # The autoscaler's status is written often.
     status.datetime = _VirtualDatetime
     urllib3.HTTPConnectionPool.urlopen = lambda *args, **options: network.open(*args, **options)

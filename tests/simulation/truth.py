@@ -8,9 +8,6 @@ from collections import defaultdict
 
 from nodeops.sandbox.clouds._machine_api import MachineApi
 from nodeops.sandbox.objects import (
-    BUDGETS,
-    NODES,
-    PODS,
     controller_of,
     dig,
     is_finished,
@@ -21,6 +18,7 @@ from nodeops.sandbox.objects import (
 )
 
 REPLICA_SETS = "/apis/apps/v1/replicasets"
+GROUP_KINDS = ("MachineDeployment", "MachineSet")
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 
 
@@ -57,7 +55,7 @@ def risks_of(pod):
 class Truth:
     def __init__(self, box, trace):
         self.box, self.cloud, self._trace = box, box.cloud._target, trace
-        self.has_machine_objects = isinstance(self.cloud, MachineApi)
+        self._has_machine_objects = isinstance(self.cloud, MachineApi)
         self.objects = defaultdict(dict)  # By kind, and then by `namespace/name`.
         self.pods, self.nodes = self.objects["Pod"], self.objects["Node"]
         self.arrived = {}  # When each pod came to its node, and when each volume was made, by UID.
@@ -67,14 +65,11 @@ class Truth:
         self.known = {}  # Each machine that has been seen, with its group.
         self.listeners = []  # Each is given a kind, and the object before and after a write.
         self.going_listeners = []
-        for kind, path in (
-            ("Pod", PODS),
-            ("Node", NODES),
-            ("ReplicaSet", REPLICA_SETS),
-            ("PodDisruptionBudget", BUDGETS),
-        ):
-            self.objects[kind].update({key_of(obj): obj for obj in box.api.list(path)})
-        self._follow(box.plane._rest.store, box.world.machines)
+        rest = box.plane._rest
+        for resource in rest.registry.resources.values():
+            stored = rest.store.tables[resource.name]
+            self.objects[resource.kind].update({key: entry.decode() for key, entry in stored.items()})
+        self._follow(rest.store, box.world.machines)
         self.sizes()
 
     def sizes(self):
@@ -85,16 +80,22 @@ class Truth:
             if self.box.provider == "gke":
                 sizes |= {(group, mig.zone): mig.size for mig in self.cloud.migs(group)}
             else:
-                sizes[group, ""] = self.cloud.size(group)
+                sizes[group, ""] = self.size(group)
         return sizes
 
     def groups(self):
-        if self.has_machine_objects:  # The stand-in's own list lags behind a deletion.
-            return [group for group in self.cloud.groups() if self.box.api.find(self.cloud.path(group))]
-        return self.cloud.groups()
+        return list(self._group_objects()) if self._has_machine_objects else self.cloud.groups()
 
     def size(self, group):
+        if self._has_machine_objects:
+            return dig(self._group_objects().get(group), "spec.replicas", 0)
         return self.cloud.size(group) if group in self.groups() else 0
+
+    def _group_objects(self):
+        """From the store, because the stand-in's own list lags behind it."""
+        every = (obj for kind in GROUP_KINDS for obj in self.objects[kind].values())
+        ours = (obj for obj in every if obj["metadata"]["namespace"] == self.cloud.namespace)
+        return {name_of(obj): obj for obj in ours if not controller_of(obj)}
 
     def machines(self, group):
         """Those that are not on their way out."""
@@ -122,7 +123,10 @@ class Truth:
 
     def bounds(self, group):
         """Those within which the autoscaler may size the group now, or None if it leaves the group alone."""
-        return self.cloud.bounds(group) if group in self.groups() and self.autoscaler_runs() else None
+        return self.stored_bounds(group) if self.autoscaler_runs() else None
+
+    def stored_bounds(self, group):
+        return self.cloud.bounds(group) if group in self.cloud.groups() else None
 
     def tenants(self, node):
         return [pod for pod in self.pods.values() if node_of(pod) == node and is_tenant(pod)]

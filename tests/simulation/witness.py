@@ -16,6 +16,10 @@ from simulation.virtual_time import current, scheduler
 BOOKKEEPING = ("leases", "configmaps", "events")
 
 
+def is_bookkeeping(exchange):
+    return bool(exchange.kubernetes) and exchange.kubernetes.plural in BOOKKEEPING
+
+
 def delete_marks(machine):
     return [key for key in dig(machine, "metadata.annotations", {}) if key.endswith("delete-machine")]
 
@@ -73,7 +77,7 @@ class Witness:
         call = exchange.kubernetes
         to_cloud = not call or call.api_version.partition("/")[0] in self._truth.cloud.api_groups
         final_check = current().memory.final_check(of_removal=to_cloud)
-        write = Write(run, exchange, at, final_check, bool(call) and call.plural in BOOKKEEPING, to_cloud)
+        write = Write(run, exchange, at, final_check, is_bookkeeping(exchange), to_cloud)
         if to_cloud:
             write.pods = list(self._truth.pods.values())
             write.volumes = dict(self._truth.objects["PersistentVolume"])
