@@ -257,7 +257,7 @@ class Adversary:
                 or any(map(risks_of, pods))
             ):
                 break
-            if not pods:
+            if not pods and self._mark_would_hold(group):
                 self._say("take a node", f"the autoscaler removes {node}")
                 with contextlib.suppress(Rejected):
                     self._witness.as_autoscaler(lambda: self._cloud.remove(group, node), node)
@@ -269,6 +269,11 @@ class Adversary:
             scheduler.sleep(self._rng.uniform(0.1, 3))
         self._trace.add("adversary", f"the autoscaler gives up on {node}")
         self._taint(node, [])
+
+    def _mark_would_hold(self, group):
+        """An old Cluster API may take a Machine with no Node instead, which would be blamed on the run."""
+        old = getattr(self._cloud, "api_version", "") == "cluster.x-k8s.io/v1beta1"
+        return not old or all(name in self._truth.nodes for name in self._truth.members(group))
 
     def _is_tainted(self, node):
         return any(taint["key"] == DOOMED for taint in self._truth.nodes[node]["spec"].get("taints", ()))

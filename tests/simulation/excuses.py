@@ -7,10 +7,11 @@ it. That is excused only if all of these hold:
 - That read was a part of the final check. Between it and the write there was no wait (a sleep, a 429, a
   lost reply) and no more than `OLDEST_CHECK` seconds. Before a removal there was also no draining.
 
-If the run did not read the fact in its final check, nothing is excused. Three more things cannot be helped:
+If the run did not read the fact in its final check, nothing is excused. Four more things cannot be helped:
 
 - A node that the autoscaler adds cannot be told from ours, if a run had recorded that it would grow the
   group and never learnt whether it had.
+- A successor that the autoscaler has begun to remove must be ordered again, even if it then stays.
 - The autoscaler can undo a goal after the run's last look at it.
 - A lock whose release was throttled or lost is left to expire.
 
@@ -105,11 +106,11 @@ class Excuses:
 
         return _last_list(eviction.write, "pods", covers) or eviction.write.at
 
-    def size_moved_too_late(self, write, machine, group):
+    def size_moved_too_late(self, write, group, machine=None):
         """Only for a write that names no machine, and that cannot be made conditional."""
         request = write.exchange.request
         sent = request.uri + request.body.decode()
-        if machine.instance in sent or "resourceVersion" in sent:
+        if (machine and machine.instance in sent) or "resourceVersion" in sent:
             return False
         moved = any(self._in_the_gap(move, write) for move in self._moves if move.group == group)
         return self._used(moved, "a size moved after the final check")
@@ -130,6 +131,13 @@ class Excuses:
                 if move.at < min(later, default=self._trace.now):
                     return self._used(True, "the autoscaler grew while our own grow was in doubt")
         return False
+
+    def successors_given_up(self, runs, group, spare):
+        """Whether the autoscaler had begun to remove as many new nodes, so that others were ordered."""
+        truth, since = self._truth, runs[0].applied_at
+        tainted = [name for name in truth.members(group) if truth.tainted_at.get(name, -1) >= since]
+        new = [name for name in tainted if name not in runs[0].nodes_at_start]
+        return self._used(len(new) >= spare, "the autoscaler began to remove a successor")
 
     def goal_undone_too_late(self, run):
         return self._used(run.goal_held_at >= run.last_look, "a goal was undone after the last look")

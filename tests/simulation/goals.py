@@ -23,6 +23,7 @@ class Goals:
 
     def note_start(self, run):
         run.earlier = [other for other in self.unfinished if other.request.asks_the_same_as(run.request)]
+        run.nodes_at_start = frozenset(self._truth.nodes)
         self._sizes_at_start[run] = {group: self._truth.size(group) for group in run.request.groups}
 
     def note_ending(self, run):
@@ -141,17 +142,18 @@ class Goals:
                 m for m in self._moves if (m.group, m.zone) == (group, zone) and m.at >= runs[0].applied_at
             ]
             # The autoscaler may take a victim that has its successor already, or take the successor.
-            if by > -sum(move.by for move in moves if move.by < 0) or (
-                by < 0
-                and -by > sum(m.by for m in moves if m.by > 0 and self._excuses.mistaken_for_ours(m, runs))
-            ):
+            spare = by + sum(move.by for move in moves if move.by < 0)
+            too_many = spare > 0 and not self._excuses.successors_given_up(runs, group, spare)
+            mistaken = (m.by for m in moves if m.by > 0 and self._excuses.mistaken_for_ours(m, runs))
+            if too_many or (by < 0 and -by > sum(mistaken)):
                 yield f"it has moved the size of {group} {zone} by {by:+}".replace("  ", " ")
 
     def _create(self, run):
         (group,) = run.request.groups
         if group not in self._truth.groups():
             yield f"there is no {group}"
-        yield from self._has_size(group, run.request.arguments["size"])
+        if run.plan.steps or not self._truth.bounds(group):  # Once it is made, the autoscaler may size it.
+            yield from self._has_size(group, run.request.arguments["size"])
         yield from self._are_filled(run, [group])
 
     def _delete(self, run):

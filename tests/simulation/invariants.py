@@ -71,7 +71,8 @@ class Invariants:
             self._trace.violation(APPROVED, f"{name} went, and no write explains it")
             return
         run = write.run
-        if self._truth.group_of(name) and self._excuses.size_moved_too_late(write, *self._truth.known[name]):
+        group = self._truth.group_of(name)
+        if group and self._excuses.size_moved_too_late(write, group, self._truth.known[name][0]):
             return
         if why := self._unapproved(run, name):
             self._trace.violation(APPROVED, f"{run} removed an instance, but {why}")
@@ -159,15 +160,18 @@ class Invariants:
                 self._trace.violation(LISTED, f"{run} lists {pod} as {how}, which it did not do")
 
     def _check_sizes_listed(self, run):
-        made, listed = Counter(), Counter()
+        made, listed, unknown = Counter(), Counter(), set()
         for change in run.size_changes:
-            made[change.group, change.by > 0] += change.by
+            if not self._excuses.size_moved_too_late(change.write, change.group):
+                made[change.group, change.by > 0] += change.by
         for change in run.outcome.size_changes:
-            by = (change.after or 0) - (change.before or 0)
-            listed[change.group, by > 0] += by
+            if change.after is None:  # It says that it cannot tell whether this one landed.
+                unknown.add(change.group)
+            else:
+                listed[change.group, change.after > change.before] += change.after - change.before
         moved = {move.group for move in self._witness.autoscaler_moves if move.at >= run.applied_at}
         in_doubt = any(write.to_cloud and not write.answered for write in run.writes)
-        for key in made | listed | -made | -listed:
+        for key in [key for key in {**made, **listed} if key[0] not in unknown]:
             group = key[0]
             # Where someone else moved the size too, or a reply was lost, the run cannot know its exact share.
             exact = group not in moved and not in_doubt

@@ -57,6 +57,7 @@ class Run:
     applied_at: int | None = None
     cancel: threading.Event = field(default_factory=threading.Event)
     earlier: list = field(default_factory=list)  # The unfinished runs of this request that it carries on.
+    nodes_at_start: frozenset = frozenset()
     writes: list = field(default_factory=list)
     evictions: list = field(default_factory=list)
     size_changes: list = field(default_factory=list)

@@ -6,6 +6,7 @@ library, and never reads the state that the library keeps in the cluster.
 
 from collections import defaultdict
 
+from nodeops.sandbox.autoscaler.turn import DOOMED
 from nodeops.sandbox.clouds._machine_api import MachineApi
 from nodeops.sandbox.objects import (
     controller_of,
@@ -61,6 +62,7 @@ class Truth:
         self.arrived = {}  # When each pod came to its node, and when each volume was made, by UID.
         self.became_ready = defaultdict(list)  # When a workload got one more Ready pod, by its UID.
         self.lacked_room = {}  # When a pod of a workload last fitted nowhere.
+        self.tainted_at = {}  # When each Node last bore the taint of an autoscaler that is removing it.
         self.going = set()  # The machines whose deletion has begun.
         self.known = {}  # Each machine that has been seen, with its group.
         self.listeners = []  # Each is given a kind, and the object before and after a write.
@@ -172,6 +174,8 @@ class Truth:
             self._note_pod(before, obj)
         elif kind == "PersistentVolume":
             self.arrived.setdefault(obj["metadata"]["uid"], self._trace.now)
+        elif kind == "Node" and any(taint["key"] == DOOMED for taint in obj["spec"].get("taints", ())):
+            self.tainted_at[key] = self._trace.now
         elif kind == "Machine" and is_going(obj):  # From here on its controller drains and stops it.
             self._note_going(name_of(obj))
         for listener in self.listeners:
