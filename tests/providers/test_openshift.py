@@ -2,11 +2,11 @@
 
 import pytest
 
-from nodeops.errors import Refused
+from nodeops.errors import Busy, Refused
 from nodeops.model import GroupSpec
 from nodeops.providers.openshift.copying import SET_LABEL, copy_of
 from nodeops.sandbox.engine import wait_for
-from support.machine_api import Rig, upstream
+from support.machine_api import Rig, before_write, send, upstream
 
 SCALERS = "/apis/autoscaling.openshift.io/v1beta1/namespaces/openshift-machine-api/machineautoscalers"
 DEFAULT = "/apis/autoscaling.openshift.io/v1/clusterautoscalers/default"
@@ -151,3 +151,28 @@ def test_a_set_with_only_the_required_fields_can_be_copied():
     model = {"apiVersion": "machine.openshift.io/v1beta1", "metadata": {}, "spec": {}}
     made = copy_of(model, GroupSpec(name="extra", size=1, like="workers"))["spec"]
     assert made["selector"]["matchLabels"] == made["template"]["metadata"]["labels"] == {SET_LABEL: "extra"}
+
+
+@pytest.mark.parametrize("throttled", range(3))
+def test_a_resume_that_is_throttled_part_of_the_way_restores_every_machine_autoscaler(quick, throttled):
+    first = quick.api.get(f"{SCALERS}/batch")
+    quick.api.post(
+        SCALERS, first | {"metadata": {"name": "another"}, "spec": first["spec"] | {"maxReplicas": 5}}
+    )
+    before, pause = scalers(quick), quick.provider.pause(quick.group("batch"))
+    send(pause)
+    wait_for(lambda: list(scalers(quick)) == ["workers"])
+    write = quick.provider.resume(quick.group("batch"), pause.saved)
+    with pytest.raises(Busy), before_write(throttled, lambda: quick.cloud.fail("PATCH|POST", status=429)):
+        write.send()
+    assert not quick.group("batch").autoscaled
+    send(write)
+    assert (scalers(quick), quick.cloud.bounds("batch")) == (before, (1, 10))
+
+
+def test_a_resume_is_busy_while_the_old_machine_autoscaler_is_being_deleted(quick):
+    saved = quick.provider.pause(quick.group("batch")).saved
+    quick.cloud.halted = True
+    quick.api.delete(f"{SCALERS}/batch")
+    with pytest.raises(Busy, match="still being deleted"):
+        quick.provider.resume(quick.group("batch"), saved).send()

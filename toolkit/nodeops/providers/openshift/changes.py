@@ -84,7 +84,8 @@ class OpenShift(Reader):
         now = self._read(group)
         if not saved["autoscalers"]:
             return self._annotate(group, now, saved["bounds"])
-        first = saved["autoscalers"][0]["spec"]
+        owner, *others = saved["autoscalers"]
+        first = owner["spec"]
         bounds = dict(zip(BOUNDS.keys, (str(first["minReplicas"]), str(first["maxReplicas"])), strict=True))
 
         def restore(scaler: Json) -> None:
@@ -99,14 +100,19 @@ class OpenShift(Reader):
                 raise Busy(problem, "Check that its operator is running.", patience=REACT_SECONDS)
 
         def send() -> None:
-            owner, *others = saved["autoscalers"]
-            restore(owner)
+            if others:
+                # The bounds are the sign that all is back, so their owner comes last. Naming it now keeps
+                # the others from taking its place.
+                key = f"{self._namespace}/{owner['metadata']['name']}"
+                self._change(group, lambda now: self._patch(now, {OWNER: key}))
+            for scaler in (*others, owner):
+                restore(scaler)
             self._until_bounded(group, bounds)
-            with follow_up():  # The set has its owner again, so these only wait for their turn.
-                for scaler in others:
-                    restore(scaler)
 
-        return self._write(send, SCALERS.rights("list create", self._namespace))
+        rights = SCALERS.rights("list create", self._namespace) + (
+            self._rights(now, "patch") if others else ()
+        )
+        return self._write(send, rights)
 
     def label(self, group: NodeGroup, labels: Mapping[str, str | None]) -> Write:
         change = {"spec": {"metadata": {"labels": labels}}}
