@@ -10,6 +10,7 @@ from nodeops.kube.objects import Meta, Pod
 from nodeops.model import GroupSpec
 from nodeops.providers.base import Stale
 from nodeops.sandbox.engine import wait_for
+from nodeops.waiting import each
 from support.machine_api import Rig, before_write, send, upstream
 
 MIN, MAX = (f"cluster.x-k8s.io/cluster-api-autoscaler-node-group-{end}-size" for end in ("min", "max"))
@@ -391,3 +392,12 @@ def test_a_copy_of_a_topology_entry_keeps_its_annotations(start):
     model = rig.group("workers")
     send(rig.provider.create(GroupSpec(name="extra", size=1, min=1, max=20, like=model.id), model))
     assert entries(rig)["extra"] == entries(rig)["workers"] | {"name": "extra"}
+
+
+def test_writes_to_different_entries_of_a_topology_do_not_conflict(start):
+    names = ["gpu", "system", "workers", "batch"]
+    rig = start(real=False, topology=names)
+    writes = [rig.provider.set_bounds(rig.group(name), 0, 30) for name in names]
+    each(lambda write: write.send(), writes)
+    assert {rig.cloud.bounds(name) for name in names} == {(0, 30)}
+    assert rig.cloud.calls["patch clusters"] == len(names)

@@ -361,18 +361,31 @@ def test_unmarking_leaves_doomed_machines_and_the_marks_of_others(sandbox, provi
 
 
 @OWNERS
-def test_a_lowering_that_is_still_on_its_way_cannot_land_after_unmarking(sandbox, provider, options):
+def test_a_lowering_that_is_still_on_its_way_cannot_land_after_unmarking(
+    sandbox, provider, options, monkeypatch
+):
     admin = start(sandbox, provider, **options)
-    rights = MODULES[provider].RIGHTS
-    for rig in (admin, admin.limited("remover", (*rights["read"], *rights["remove"]))):
-        for _ in range(2):
-            marked_by_us(admin)
-            group = rig.group("workers")
-            as_read = rig.provider._read(group)
-            send(rig.provider.unmark(group))
-            with pytest.raises(ApiError) as late:
-                rig.provider._set_replicas(as_read, 7)
-            assert (late.value.status, admin.marked(), admin.cloud.size("workers")) == (409, set(), 8)
+    rights, held = MODULES[provider].RIGHTS, []
+
+    def holding(call):
+        def hold_the_lowering(method, path, body=None, *rest, **query):
+            if method == "PATCH" and "/machines/" not in path:
+                held.append((path, body))
+                raise OutcomeUnknown("No answer")
+            return call(method, path, body, *rest, **query)
+
+        return hold_the_lowering
+
+    remover = admin.limited("remover", (*rights["read"], *rights["remove"]))
+    for rig, count in ((admin, 1), (remover, 1), (remover, 8)):
+        write = rig.provider.remove(rig.group("workers"), rig.instances("workers")[:count])
+        with monkeypatch.context() as patch, pytest.raises(OutcomeUnknown):
+            patch.setattr(rig.cluster.kube, "call", holding(rig.cluster.kube.call))
+            send(write)
+        send(rig.provider.unmark(rig.group("workers")))
+        with pytest.raises(ApiError) as late:
+            admin.api.patch(*held.pop())
+        assert (late.value.status, admin.marked(), admin.cloud.size("workers")) == (409, set(), 8)
     owner = (
         admin.api.get(f"{admin.cloud.collection('clusters')}/sandbox") if options else admin.object("workers")
     )

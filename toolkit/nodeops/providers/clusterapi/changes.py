@@ -269,7 +269,7 @@ class ClusterApi(Reader):
         if not now.cluster or not now.entry:
             return None
         self._running(now)
-        return Slot(self._kube, self._api, now.cluster, now.item.kind, now.entry)
+        return Slot(self._kube, self._api, now.cluster, now.item.kind, now.entry, self._cluster_turn)
 
     def _scalable(self, now: ClusterGroup) -> ClusterGroup:
         if now.external:

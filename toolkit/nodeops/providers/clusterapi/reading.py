@@ -3,6 +3,7 @@
 The objects live in a management cluster, which may be another than the Nodes' and may manage many.
 """
 
+import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
@@ -48,6 +49,7 @@ class Reader(RemovesMachines[ClusterGroup]):
     def __init__(self, site: Site, kube: Kube, place: str) -> None:
         super().__init__(site, kube)
         self._place = place
+        self._cluster_turn = threading.Lock()  # Held by whoever is writing to a topology.
         self._api = Api(VERSIONS[0])
 
     @property

@@ -2,30 +2,37 @@
 
 A merge patch would replace the whole list of groups, so these are JSON patches on one entry. v1beta2 rejects
 an empty list or object, so whatever becomes empty is removed.
+
+All the groups of a topology share one resourceVersion, which the controllers change with every Machine. So
+our own writes take turns, and each first reads the Cluster again to see that its entry is as it was checked.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
-from nodeops.errors import ApiError
+from nodeops.errors import ApiError, Busy
 from nodeops.kube.client import Kube
 from nodeops.kube.objects import Json
 from nodeops.kube.resources import Resource, Right
 from nodeops.providers.base import Stale
-from nodeops.providers.clusterapi.objects import DEPLOYMENT, Api, Cluster, Entry
+from nodeops.providers.clusterapi.objects import DEPLOYMENT, PAUSED, Api, Cluster, Entry
 
 WORKERS = "/spec/topology/workers"
+TURN_SECONDS = 2.0  # After waiting longer than this for its turn, a write must be checked again.
 
 
 @dataclass(frozen=True)
 class Slot:
-    """One entry of one Cluster, as it was read. Each write is conditional on that reading."""
+    """One entry of one Cluster, as it was read. Each write is conditional on that entry."""
 
     kube: Kube
     api: Api
     cluster: Cluster
     kind: str
     entry: Entry
+    turn: threading.Lock
 
     @property
     def rights(self) -> tuple[Right, ...]:
@@ -44,7 +51,8 @@ class Slot:
         return f"{WORKERS}/{self._field}/{self.entries.index(self.entry)}"
 
     def set_replicas(self, size: int) -> None:
-        self._send([{"op": "replace", "path": f"{self._path}/replicas", "value": size}])
+        with self._latest() as slot:
+            slot._send([{"op": "replace", "path": f"{slot._path}/replicas", "value": size}])
 
     def edit(
         self, annotations: Mapping[str, str | None], labels: Mapping[str, str | None], release: bool = False
@@ -54,12 +62,13 @@ class Slot:
         metadata = pruned(
             {"annotations": {**marks.annotations, **annotations}, "labels": {**marks.labels, **labels}}
         )
-        steps: list[Json] = [{"op": "remove", "path": f"{self._path}/replicas"}] if release else []
-        if metadata:
-            steps.append({"op": "add", "path": f"{self._path}/metadata", "value": metadata})
-        elif self.entry.metadata is not None:
-            steps.append({"op": "remove", "path": f"{self._path}/metadata"})
-        self._send(steps)
+        with self._latest() as slot:
+            steps: list[Json] = [{"op": "remove", "path": f"{slot._path}/replicas"}] if release else []
+            if metadata:
+                steps.append({"op": "add", "path": f"{slot._path}/metadata", "value": metadata})
+            elif self.entry.metadata is not None:
+                steps.append({"op": "remove", "path": f"{slot._path}/metadata"})
+            slot._send(steps)
 
     def copy(self, name: str, changes: Json) -> None:
         """Append an entry with this one's class, variables and so on."""
@@ -72,16 +81,15 @@ class Slot:
         self._send([{"op": "add", "path": f"{WORKERS}/{self._field}/-", "value": entry | {"name": name}}])
 
     def remove(self) -> None:
-        workers = self.cluster.spec.topology.workers
-        if len(self.entries) > 1:
-            path = self._path
-        else:
-            path = (
-                f"{WORKERS}/{self._field}"
-                if workers.machine_deployments and workers.machine_pools
-                else WORKERS
-            )
-        self._send([{"op": "remove", "path": path}])
+        with self._latest() as slot:
+            workers = slot.cluster.spec.topology.workers
+            if len(slot.entries) > 1:
+                path = slot._path
+            elif workers.machine_deployments and workers.machine_pools:
+                path = f"{WORKERS}/{self._field}"
+            else:
+                path = WORKERS
+            slot._send([{"op": "remove", "path": path}])
 
     def class_annotations(self) -> Mapping[str, str]:
         """What the entry inherits from its ClusterClass."""
@@ -92,6 +100,28 @@ class Slot:
         found = self.kube.get(self.api.classes, topology.class_ref.name or topology.class_, namespace)
         classes = found.spec.workers.of(self.kind) if found else ()
         return next((one.marks.annotations for one in classes if one.class_ == self.entry.class_), {})
+
+    @property
+    def _checked(self) -> tuple[object, ...]:
+        """What, besides the entry, the checks of a write rest on."""
+        meta, spec = self.cluster.metadata, self.cluster.spec
+        return meta.uid, PAUSED in meta.annotations, spec.paused, spec.topology.version
+
+    @contextmanager
+    def _latest(self) -> Iterator["Slot"]:
+        """This entry in the Cluster as it is now, while no other write of ours is on its way there."""
+        meta, advice = self.cluster.metadata, "Try again when it has settled."
+        if not self.turn.acquire(timeout=TURN_SECONDS):
+            raise Busy(f"Other writes to Cluster {self.cluster.key} are still on their way", advice, wait=0)
+        try:
+            slot = replace(
+                self, cluster=self.kube.get(self.api.clusters, meta.name, meta.namespace) or Cluster()
+            )
+            if self.entry not in slot.entries or slot._checked != self._checked:
+                raise Busy(f"Something else keeps changing Cluster {self.cluster.key}", advice, wait=0)
+            yield slot
+        finally:
+            self.turn.release()
 
     def _send(self, steps: list[Json]) -> None:
         meta = self.cluster.metadata

@@ -181,9 +181,12 @@ class Cloud(MachineApi):
         return mirror.patch(obj, {"metadata": {"labels": labels}, "spec": {"replicas": replicas}})
 
     def _topology_changed(self, obj: Json, gone: bool) -> None:
-        if obj["kind"] not in FIELDS or entry_name(obj):
-            self._topology_due = True
-            self._wake()
+        if obj["kind"] in FIELDS:
+            if not (name := entry_name(obj)):
+                return
+            self.topology.in_step.pop((obj["kind"], name), None)
+        self._topology_due = True
+        self._wake()
 
     def _pool_changed(self, pool: Json, gone: bool) -> None:
         for host in self._pooled.pop(uid_of(pool), ()) if gone else ():

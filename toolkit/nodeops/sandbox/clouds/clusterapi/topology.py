@@ -29,6 +29,7 @@ class Topology:
         self.denials: set[str] = set()
         self._manifests, self._groups, self._bound_keys = manifests, groups, bound_keys
         self._applied: dict[tuple[str, str], Json] = {}  # what we last wrote, and so own
+        self.in_step: dict[tuple[str, str], tuple[Json, Json]] = {}  # the entry and class that each matches
 
     def reconcile(self, cluster: Json, cluster_class: Json | None, seeds: Mapping[str, int]) -> None:
         """`seeds` are the sizes to which the autoscaler has already brought the starting groups."""
@@ -37,8 +38,10 @@ class Topology:
             made = {name: obj for obj in mirror if (name := entry_name(obj))}
             classes = {one["class"]: one for one in dig(cluster_class, f"spec.workers.{field}", ())}
             for entry in dig(cluster, f"spec.topology.workers.{field}", ()):
-                wanted = _desired(entry, classes.get(entry["class"], {}))
-                obj = made.pop(entry["name"], None)
+                obj, source = made.pop(entry["name"], None), (entry, classes.get(entry["class"], {}))
+                if obj and self.in_step.get((kind, entry["name"])) == source:
+                    continue
+                wanted = _desired(*source)
                 bounded = any(key in wanted["annotations"] for key in self._bound_keys)
                 if kind == "MachineDeployment" and bounded and "replicas" in entry:
                     self.denials.add(f"{entry['name']}: replicas cannot be set with autoscaler annotations")
@@ -48,6 +51,7 @@ class Topology:
                 else:
                     self._create(kind, entry, wanted, seeds.get(entry["name"]))
                 self._applied[kind, entry["name"]] = wanted
+                self.in_step[kind, entry["name"]] = source
             for obj in made.values():
                 mirror.delete(obj)
 
