@@ -15,8 +15,10 @@ from support.changes import (
     killed_at,
     members,
     registered,
+    run_on,
     stored,
 )
+from support.providers import is_cloud_write
 
 
 @pytest.fixture
@@ -48,6 +50,14 @@ def test_a_resumed_run_does_not_inherit_the_dead_run_s_risks(box):
     with pytest.raises(Refused, match="default/precious"):
         connect().plan.remove_nodes(victim).apply("sandbox")
     connect().plan.remove_nodes(victim, allow="unmanaged").apply("sandbox")
+
+
+def test_pods_that_a_dead_run_left_with_no_room_block_whoever_resumes_without_allowing_that(box):
+    victim = registered(box, "workers")[0]
+    run_on(box, victim, "pinned", nodeSelector={"kubernetes.io/hostname": victim})
+    killed_at(box, lambda plan: plan.remove_nodes(victim, allow="no-room"), is_cloud_write)
+    (blocker,) = connect().plan.remove_nodes(victim).blockers
+    assert blocker.startswith("no-room") and "default/pinned" in blocker
 
 
 def test_a_resumed_run_is_held_to_the_bounds_as_they_are_now(sandbox):

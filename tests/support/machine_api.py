@@ -12,6 +12,7 @@ from nodeops.errors import Busy
 from nodeops.freshness import fresh_checks
 from nodeops.sandbox.engine import wait_for
 from nodeops.transport import guarded_by
+from support.changes import Killed
 from support.sandbox_plane import kubeconfig_for
 
 UPSTREAM = Path(__file__).parents[3] / "shared" / "crds"
@@ -32,10 +33,6 @@ def upstream(folder, version=None):
             v | {"served": True, "storage": True} for v in spec["versions"] if v["name"] == version
         ]
     return definitions
-
-
-class Killed(BaseException):
-    """Stands for the death of the process: nothing catches it to clean up."""
 
 
 def before_write(number, act):

@@ -36,6 +36,7 @@ class Mirror(Generic[T]):
         self._resource = resource
         self._fields = fields
         self._lock = threading.Lock()
+        self._starting = threading.Lock()
         self._objects: dict[str, T] = {}
         self._view: tuple[T, ...] | None = None
         self._version: str | None = None  # None: the watch cannot resume, and must list again
@@ -56,6 +57,14 @@ class Mirror(Generic[T]):
             if self._view is None:
                 self._view = tuple(self._objects.values())
             return self._view
+
+    def latest(self) -> tuple[T, ...]:
+        """The copy if a watch keeps it current. Otherwise a fresh list, from which the watch then starts."""
+        with self._starting:
+            if not self.current:
+                self.list()
+                self.follow()
+        return self.objects()
 
     def list(self, on_page: Callable[[Sequence[T]], None] | None = None) -> tuple[T, ...]:
         """Replace the copy with a fresh list. Merging would keep objects deleted in the meantime."""

@@ -103,14 +103,6 @@ class Resolver:
                 membership = self._rejoin()
         return membership.group_of(key)
 
-    def nodes(self) -> Sequence[Node]:
-        """The Nodes now, with no call to any cloud."""
-        if self._mirror.current:
-            return self._mirror.objects()
-        nodes = self._mirror.list()
-        self._mirror.follow()
-        return nodes
-
     def provider(self, group: NodeGroup) -> Provider | None:
         return self._providers.get((group.provider, group.place))
 

@@ -7,7 +7,7 @@ store the plan in the cluster, run it, and leave an Event. Up to the lock, a ref
 import secrets
 import threading
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,8 @@ import msgspec
 from nodeops.errors import Cancelled, NodeopsError, OutcomeUnknown, Refused
 from nodeops.kube.client import Kube
 from nodeops.kube.objects import Json
-from nodeops.kube.resources import EVENTS, VOLUMES
+from nodeops.kube.resources import EVENTS, NODES, VOLUMES
+from nodeops.kube.watching import Mirror
 from nodeops.membership.resolver import Resolver
 from nodeops.operations.engine.batching import Batcher
 from nodeops.operations.engine.cluster_state import ClusterState, before, refusing_failed_reads
@@ -121,10 +122,11 @@ class Applier:
     def _under_lock(self, lock: Lock, report: OnProgress) -> Outcome:
         proposal, kube, journal = self._proposal, self._resolver.kube, Journal()
         run = proposal.resumes or self._new_run()
+        run = msgspec.structs.replace(run, allow=tuple(dict.fromkeys((*run.allow, *proposal.options.allow))))
         with refusing_failed_reads():
             cluster = self._read_and_compare()
             pending = [step for number, step in enumerate(self._steps) if number not in run.done]
-            checked = preflight(cluster, proposal.procedure, pending, proposal.options)
+            checked = preflight(cluster, proposal.procedure, pending, proposal.options, proposal.resumes)
         _refuse_if(checked.blockers)
         check_cancelled()
         store = Store(kube)
@@ -144,12 +146,13 @@ class Applier:
             run_id=run.id,
             resumed=proposal.resumes is not None,
             stranded=checked.cost.stranded,
+            nodes=Mirror(kube, NODES),
             volumes=Batcher(lambda _: kube.list(VOLUMES)),
             tell=lambda message, node: None,
             note=note,
         )
         runner = Runner(context, proposal.procedure, run, report)
-        with patiently(checked.outage_seconds):
+        with closing(context.nodes), patiently(checked.outage_seconds):
             error = runner.run()
         request = Request("abandon", {}) if proposal.draft.clears_the_way else run.request
         with uncancelled():
@@ -168,7 +171,6 @@ class Applier:
             who=who(),
             started=self._resolver.kube.now(),
             pinned=proposal.pinned,
-            allow=proposal.options.allow,
             stages=msgspec.to_builtins(tuple(tuple(stage) for stage in proposal.draft.stages if stage)),
             before=proposal.before,
             left_out=tuple(proposal.draft.left_out),

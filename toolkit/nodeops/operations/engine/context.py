@@ -13,6 +13,7 @@ from nodeops.errors import Busy, Cancelled, Failed, NodeopsError, OutcomeUnknown
 from nodeops.kube.client import Kube
 from nodeops.kube.objects import Node, Volume
 from nodeops.kube.resources import NODES
+from nodeops.kube.watching import Mirror
 from nodeops.ledger import metered
 from nodeops.membership.join import Join
 from nodeops.membership.records import CloudRead, GroupView
@@ -65,6 +66,7 @@ class StepContext:
     run_id: str
     resumed: bool
     stranded: frozenset[str]  # See `Assessment.stranded`.
+    nodes: Mirror[Node]  # The run's own watch, since the cluster object may have been closed or dropped.
     volumes: Batcher[None, list[Volume]]  # A fresh list of them all.
     tell: Callable[[str, str | None], None]  # Shows progress: a message, and the node that it is about.
     note: Callable[[str], None]  # Shows a message, and keeps it for the outcome.
@@ -85,14 +87,14 @@ class StepContext:
         if None in names or len(names) > FEW_NODES:
             return self.kube.list(NODES)
         fresh = each(lambda name: self.kube.get(NODES, name or ""), names)
-        return [*filter(None, fresh), *(n for n in self.cluster.resolver.nodes() if n.name not in names)]
+        return [*filter(None, fresh), *(n for n in self.nodes.latest() if n.name not in names)]
 
     def find(self, group_id: str, nodes: Sequence[Node] | None = None) -> GroupView | None:
         """The group as its provider has it now, or None if it is gone. `nodes` defaults to the watch's."""
         if not (known := self.cluster.find(group_id)):
             return None
         group, resolver = known.group, self.cluster.resolver
-        nodes = resolver.nodes() if nodes is None else nodes
+        nodes = self.nodes.latest() if nodes is None else nodes
         inventory = self.cluster.require_capability(group, Rereads, "change groups").reread(group)
         instances, names = Instances(inventory.instances), {one.name for one in inventory.instances}
         own = [node for node in nodes if instances.of(node) or node.name in names]
@@ -112,7 +114,7 @@ class StepContext:
         """The group at once, and then whenever a Node has changed or the cloud may have, until `timeout`."""
         last_nodes, last_read = None, 0.0
         for gone in self.clock.polls(self.options.timeout, slowest=2):
-            nodes = self.cluster.resolver.nodes()
+            nodes = self.nodes.latest()
             states = {(node.name, node.ready, node.spec.unschedulable) for node in nodes}
             due = gone - last_read >= min(REREAD_SECONDS, max(1.0, last_read)) or gone >= self.options.timeout
             if states != last_nodes or due:

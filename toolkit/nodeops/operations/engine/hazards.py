@@ -56,6 +56,10 @@ def to_evict(pods: Iterable[Pod]) -> list[Pod]:
     return [p for p in pods if not (p.finished or p.stays_with_node or p.metadata.deletion_timestamp)]
 
 
+def unschedulable(pod: Pod) -> bool:
+    return any(c.type == "PodScheduled" and c.reason == "Unschedulable" for c in pod.status.conditions)
+
+
 def tolerates_cordon(pod: Pod) -> bool:
     return any(toleration.tolerates(_CORDON) for toleration in pod.spec.tolerations)
 

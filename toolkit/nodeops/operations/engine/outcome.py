@@ -113,12 +113,13 @@ class Journal:
         self.evictions: dict[str, Eviction] = {}  # By the pod's UID.
         self.size_changes: list[SizeChange] = []
         self.notes: list[str] = []
+        self._sent: dict[str, Eviction] = {}
 
-    def evicted(self, pod: Pod, how: EvictionKind) -> None:
-        self.evictions[pod.metadata.uid] = Eviction(pod.key, pod.spec.node_name, how)
+    def evicted(self, pod: Pod, how: EvictionKind, answered: bool = True) -> None:
+        self._sent[pod.metadata.uid] = eviction = Eviction(pod.key, pod.spec.node_name, how)
+        unconfirmed = msgspec.structs.replace(eviction, how="unconfirmed")
+        self.evictions[pod.metadata.uid] = eviction if answered else unconfirmed
 
     def confirm_evictions(self, node: str) -> None:
-        """This node has been seen empty, so the evictions that went unanswered did land."""
-        for uid, eviction in list(self.evictions.items()):
-            if eviction.node == node and eviction.how == "unconfirmed":
-                self.evictions[uid] = Eviction(eviction.pod, node, "evicted")
+        """This node has been seen empty, so what went unanswered there did land."""
+        self.evictions.update({uid: one for uid, one in self._sent.copy().items() if one.node == node})

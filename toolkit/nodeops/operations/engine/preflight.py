@@ -10,10 +10,11 @@ from nodeops.kube.resources import EVENTS, PODS
 from nodeops.model import Record
 from nodeops.operations.engine import cordons, lock, stored_state
 from nodeops.operations.engine.cluster_state import ClusterState
-from nodeops.operations.engine.hazards import Assessment, tolerates_cordon
+from nodeops.operations.engine.hazards import Assessment, to_evict, tolerates_cordon, unschedulable
 from nodeops.operations.engine.procedure import Procedure
 from nodeops.operations.engine.risks import RISKS, ApplyOptions, Hazard
 from nodeops.operations.engine.step import Review, Step
+from nodeops.operations.engine.stored_state import Run
 from nodeops.providers.base import RestartsControlPlane
 from nodeops.text import some, span
 from nodeops.waiting import each, start
@@ -33,7 +34,11 @@ class Preflight(Record, frozen=True):
 
 
 def preflight(
-    cluster: ClusterState, procedure: Procedure, steps: Sequence[Step], options: ApplyOptions
+    cluster: ClusterState,
+    procedure: Procedure,
+    steps: Sequence[Step],
+    options: ApplyOptions,
+    resumes: Run | None,
 ) -> Preflight:
     """`steps` are those that have yet to run."""
     if not steps:
@@ -51,6 +56,7 @@ def preflight(
         of_request,
         *each(lambda step: step.review(cluster), steps),
         Review((*denied.result(), *may_not_delete), notes, cost.hazards),
+        _already_stranded(cluster, resumes) if departures else Review(),
     )
     risks = _judge(review.hazards, cost, options)
     return Preflight(
@@ -96,6 +102,14 @@ def _what_happens_to_budgets(cost: Assessment, options: ApplyOptions) -> list[st
             "cordon, and deletes no pod."
         )
     return notes
+
+
+def _already_stranded(cluster: ClusterState, resumes: Run | None) -> Review:
+    """Pods that the run has evicted with nowhere to go would come back if it were abandoned instead."""
+    if not resumes or "no-room" not in resumes.allow:
+        return Review()
+    waiting = filter(unschedulable, to_evict(cluster.layout.pods_on("")))
+    return Review(hazards=tuple(Hazard("no-room", f"{pod.key} (it is Pending already)") for pod in waiting))
 
 
 def _other_controllers(cluster: ClusterState, steps: Sequence[Step]) -> list[str]:

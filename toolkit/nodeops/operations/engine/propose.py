@@ -60,7 +60,8 @@ def propose(resolver: Resolver, procedure: Procedure, asked: ApplyOptions) -> Pl
         elif steps:
             _refuse_if_busy(cluster, found, steps, here)
             _require_pins(cluster, procedure.pins() or Pins(), sizes, victims)
-        checked = preflight(cluster, procedure, [s for n, s in enumerate(steps) if n not in done], options)
+        pending = [step for number, step in enumerate(steps) if number not in done]
+        checked = preflight(cluster, procedure, pending, options, resumes)
     nodes, parameters = tuple(map(str, victims)), procedure.parameters()
     pins = {"from_size": None if resumes else sizes, "nodes": parameters.get("nodes") or nodes}
     pinned = {**parameters, **(pins if procedure.pins() else {})}

@@ -79,7 +79,7 @@ class Run(Record, frozen=True, kw_only=True):
     who: str
     started: datetime
     pinned: Request  # The request as its preview's command words it, with the nodes named.
-    allow: tuple[str, ...] = ()  # For the record only. Whoever resumes the run accepts its risks anew.
+    allow: tuple[str, ...] = ()  # All that it has run under. Whoever resumes it must accept them anew.
     stages: tuple[tuple[Json, ...], ...]
     before: dict[str, Before]
     restarts: bool = False  # A drill is not resumed: it is cleared away and begun again.

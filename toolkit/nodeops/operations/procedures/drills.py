@@ -17,7 +17,7 @@ from nodeops.kube.resources import PODS
 from nodeops.membership.records import GroupView
 from nodeops.model import NodeGroup
 from nodeops.operations.engine.cluster_state import ClusterState, living
-from nodeops.operations.engine.hazards import to_evict
+from nodeops.operations.engine.hazards import to_evict, unschedulable
 from nodeops.operations.engine.procedure import Draft, Procedure
 from nodeops.operations.engine.risks import ApplyOptions
 from nodeops.operations.engine.step import Step
@@ -33,7 +33,6 @@ from nodeops.operations.steps.autoscaling import (
 from nodeops.operations.steps.drill_checks import Expect
 from nodeops.operations.steps.drill_load import MARK, Load, Unload, Weight
 from nodeops.operations.steps.drill_setup import Install, PutBack, SaveCapture, Shield, Unbound, Uninstall
-from nodeops.operations.steps.replacements import unschedulable
 from nodeops.operations.steps.resize import Resize
 from nodeops.providers.base import InstallsAutoscaler
 from nodeops.text import go_seconds, some

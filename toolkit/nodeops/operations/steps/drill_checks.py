@@ -16,10 +16,9 @@ from nodeops.kube.watching import Mirror
 from nodeops.membership.records import GroupView
 from nodeops.operations.engine.cluster_state import ClusterState
 from nodeops.operations.engine.context import Inconclusive, StepContext
-from nodeops.operations.engine.hazards import to_evict
+from nodeops.operations.engine.hazards import to_evict, unschedulable
 from nodeops.operations.engine.step import Review, Step, StepEnding
 from nodeops.operations.steps.drill_load import MARK
-from nodeops.operations.steps.replacements import unschedulable
 from nodeops.text import count, scrub, some, span
 
 RIGHTS = EVENTS.rights("list watch")
@@ -144,7 +143,7 @@ class _Observer:
             mirror.list()
             mirror.follow()
         for gone in resolver.kube.transport.clock.polls(seconds, slowest=1):
-            nodes = {node.name for node in resolver.nodes()}
+            nodes = {node.name for node in self._context.nodes.latest()}
             news = [
                 self._tell(event)
                 for event in sorted(self._events.objects(), key=lambda event: str(event.last_timestamp))

@@ -11,6 +11,7 @@ from nodeops.kube.client import Kube, held_by_budget
 from nodeops.kube.objects import Budget, Pod
 from nodeops.kube.resources import BUDGETS, PODS
 from nodeops.operations.engine.context import StepContext
+from nodeops.operations.engine.outcome import EvictionKind
 from nodeops.text import some
 from nodeops.waiting import each
 
@@ -39,6 +40,7 @@ def evict_all(context: StepContext, pods: Sequence[Pod]) -> list[str]:
 
 
 def _evict(context: StepContext, pod: Pod, budgets: list[str]) -> str | None:
+    how: EvictionKind = "evicted"
     try:
         # Kubernetes evicts no running pod that has two budgets.
         if (len(budgets) < 2 or pod.status.phase == "Pending") and _try_to_evict(context, pod):
@@ -47,15 +49,16 @@ def _evict(context: StepContext, pod: Pod, budgets: list[str]) -> str | None:
             return None
         if not may_break(context, budgets):
             return f"held by disruption budget {some(sorted(budgets))}".rstrip()
+        how = "deleted"
         context.kube.delete(PODS, pod.name, pod.metadata.namespace, pod.metadata.uid)
     except OutcomeUnknown as error:
-        context.journal.evicted(pod, "unconfirmed")
+        context.journal.evicted(pod, how, answered=False)
         return error.message
     except ApiError as error:
         if isinstance(error, Busy) or "NamespaceTerminating" not in str(error.body):
             raise
         return error.message
-    context.journal.evicted(pod, "deleted")
+    context.journal.evicted(pod, how)
     context.note(f"Deleted {pod.key} against its disruption budget, as allowed.")
     return None
 

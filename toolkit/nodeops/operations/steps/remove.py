@@ -156,7 +156,7 @@ class Remove(Step, frozen=True, kw_only=True, tag="retire"):
         # A successor can take a Node's name, but not its UID.
         uids = {victim.instance: _node_uid(context.cluster, victim) for victim in self.victims}
         for gone in context.clock.polls(timeout):
-            present = {node.metadata.uid for node in context.cluster.resolver.nodes()}
+            present = {node.metadata.uid for node in context.nodes.latest()}
             if not (nodeless := [key for key in left if uids[key] not in present]) and gone < timeout:
                 continue
             instances = {member.instance.id for member in context.view(self.group).members if member.instance}

@@ -11,7 +11,7 @@ from nodeops.kube.client import Kube
 from nodeops.kube.objects import Fields, Object, Pod
 from nodeops.kube.resources import PODS, Resource
 from nodeops.operations.engine.context import StepContext
-from nodeops.operations.engine.hazards import to_evict
+from nodeops.operations.engine.hazards import to_evict, unschedulable
 from nodeops.operations.engine.stored_state import Workload, short_id
 from nodeops.text import some
 from nodeops.waiting import each
@@ -39,10 +39,6 @@ CONTROLLERS = {
     kind: Resource("apps/v1", f"{kind.lower()}s", Controller) for kind in ("ReplicaSet", "StatefulSet")
 }
 RIGHTS = tuple(right for resource in CONTROLLERS.values() for right in resource.rights("get"))  # Optional.
-
-
-def unschedulable(pod: Pod) -> bool:
-    return any(c.type == "PodScheduled" and c.reason == "Unschedulable" for c in pod.status.conditions)
 
 
 def measure(kube: Kube, pod: Pod) -> Workload:
