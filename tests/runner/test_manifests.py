@@ -164,9 +164,9 @@ def test_each_runbook_works_with_only_its_role(sandbox, as_its_job, monkeypatch,
     change("scale", group="workers", size="9")
     change("remove-nodes", nodes=box.cloud.members("workers")[0].name)
     change("replace-nodes", nodes=box.cloud.members("workers")[0].name)
-    change("pause-autoscaling", groups="workers")
+    change("pause-autoscaling", groups="workers", allow="stops-autoscaler")
     change("resume-autoscaling")
-    change("turndown", groups="batch")
+    change("turndown", groups="batch", allow="stops-autoscaler")
     change("turnup", groups="batch")
     if provider != "hetzner":  # where a group is only a flag of the autoscaler's
         bounds = {} if provider == "exoscale" else {"min": "0", "max": "3"}
