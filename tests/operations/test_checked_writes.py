@@ -77,3 +77,14 @@ def test_the_lock_is_still_renewed_and_checked_after_the_wall_clock_steps_back(s
         box.api.patch(LEASE, {"spec": {"holderIdentity": "someone else"}})
         with pytest.raises(LockLost):
             lock.check(within=0)
+
+
+def test_a_restart_of_the_control_plane_is_announced_and_waited_out_before_the_drain(sandbox):
+    box, cluster = sandbox("gke"), connect(speed=30)
+    assert "restart the control plane" not in str(cluster.plan.pause("workers"))
+    cluster.plan.pause("workers").apply("sandbox")
+    plan = cluster.plan.turndown("batch")
+    assert "may restart the control plane" in str(plan)
+    box.cloud.interrupt_api_on_restart(4)  # Two minutes on this clock, twice the usual patience.
+    plan.apply("sandbox")
+    assert box.cloud.size("batch") == 0

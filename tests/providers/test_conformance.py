@@ -269,6 +269,18 @@ def test_a_group_is_created_and_deleted_or_that_is_refused(box, cluster, can):
     wait_for(lambda: "extra" not in box.cloud.groups(), "the group to go")
 
 
+@pytest.mark.parametrize("size", [1, 11])
+def test_a_copy_gets_the_bounds_of_its_model_or_the_plan_says_why_not(box, cluster, can, size):
+    if not can(base.Creates):
+        refuses(box, lambda: cluster.plan.create("extra", size, like="batch"))
+        return
+    plan, copied = cluster.plan.create("extra", size, like="batch"), can(base.OwnsBounds) and size <= 10
+    assert ("does not get the autoscaling bounds of batch" in str(plan)) != copied
+    plan.apply("sandbox")
+    bounds = (row(cluster, "extra")["min"], row(cluster, "extra")["max"])
+    assert (bounds == (1, 10)) == copied
+
+
 def test_labels_are_set_and_deleted_or_that_is_refused(box, cluster, can):
     if not can(base.Labels):
         refuses(box, lambda: cluster.plan.label("workers", {"team": "data"}))

@@ -190,6 +190,7 @@ def test_each_runbook_works_with_only_its_role(sandbox, as_its_job, monkeypatch,
 def test_a_drills_printed_command_works_with_only_its_role(sandbox, as_its_job, provider, drill, parameters):
     quick = ["--scale-down-unneeded-time=1s", "--scale-down-delay-after-add=1s"]
     box = sandbox(provider, real=True, autoscaler="on", autoscaler_args=quick)
+    parameters = parameters | {"allow": "stops-autoscaler"}
     as_its_job(box, drill, **parameters)
     command = run_cells(drill, parameters.items())["plan"].command
     done = nodeops(*shlex.split(command)[1:], "--out", "out")

@@ -125,7 +125,9 @@ class StepContext:
         """Send the write that is still needed. `prepare` reads afresh, and returns None if there is none."""
         for races_left in reversed(range(RACES)):
             try:
-                return until_sent(self.clock, lambda: self._check_and_send(prepare))
+                return until_sent(
+                    self.clock, lambda: self._check_and_send(prepare), lambda: len(self.journal.size_changes)
+                )
             except Stale as error:
                 if not races_left:
                     raise Failed(error.message, "Something else keeps changing it.") from error

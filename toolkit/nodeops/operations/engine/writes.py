@@ -19,14 +19,19 @@ FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.25, 15.0
 CONFLICTS = 5
 
 
-def until_sent(clock: Clock, check_and_write: Callable[[], T]) -> T:
-    """Run `check_and_write` again after each Busy, for as long as that is worth trying."""
-    began, pause, limit = clock.now(), FIRST_PAUSE_SECONDS, patience()
+def until_sent(clock: Clock, check_and_write: Callable[[], T], progress: Callable[[], int] = lambda: 0) -> T:
+    """Run `check_and_write` again after each Busy, for as long as that is worth trying.
+
+    A change of many calls may get a little further each time. The time starts again when `progress` grows.
+    """
+    began, reached, pause, limit = clock.now(), progress(), FIRST_PAUSE_SECONDS, patience()
     while True:
         try:
             with fresh_checks():
                 return check_and_write()
         except Busy as error:
+            if progress() > reached:
+                began, reached = clock.now(), progress()
             wait, limit = max(error.wait or 0, pause), max(limit, error.patience)
             if clock.now() + wait > began + limit:
                 raise
