@@ -143,7 +143,7 @@ def _with_bounds_of(model: NodeGroup, spec: GroupSpec, cluster: ClusterState) ->
     elif model.min is None or model.max is None:
         return spec, []
     elif not owns_bounds(cluster, model):
-        why = f"they live in the autoscaler's flags. Add {spec.name} to its `--nodes`"
+        why = f"they live in the autoscaler's flags. Add `--nodes={model.min}:{model.max}:{spec.name}` there"
     elif not model.min <= spec.size <= model.max:
         why = (
             f"{spec.size} is not within {model.min} to {model.max}. Use `min` and `max` to have it autoscaled"

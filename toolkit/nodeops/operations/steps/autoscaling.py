@@ -175,7 +175,10 @@ class Resume(Step, frozen=True, kw_only=True, tag="resume"):
 
     def unmet(self, cluster: ClusterState) -> str | None:
         if not (view := cluster.find(self.group)):
-            return f"These credentials show no group {self.name}, so it stays paused."
+            return (
+                f"These credentials show no group {self.name}, so it stays paused. "
+                "If it was deleted, `abandon` with that name forgets it."
+            )
         return None if view.group.autoscaled else f"{self.name} is not autoscaled."
 
 

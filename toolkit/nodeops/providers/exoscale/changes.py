@@ -90,9 +90,6 @@ class Exoscale(Pools):
             # Without these its Nodes would join, and their pods could reach no others.
             fields = {key: fields[key] for key in ("security-groups", "private-networks") if key in fields}
             notes = [f"{spec.name} gets the security groups and private networks of {like.name}."]
-        elif like.bounds_from == "flags":
-            flag = f"--nodes={like.min}:{like.max}:{spec.name}"
-            notes.append(f"The bounds of {like.name} are not copied. Give the autoscaler `{flag}` for that.")
         disk = spec.disk_gb or fields.get("disk-size") or DEFAULT_DISK_GB
         if spec.size < 1 or disk not in DISK_GB:
             raise Refused(
