@@ -98,6 +98,16 @@ def test_a_write_is_not_sent_when_a_read_before_it_had_to_wait(server):
     assert server.seen == ["GET", "GET", "PUT"]
 
 
+def test_a_write_is_not_sent_after_another_that_went_unanswered(server):
+    rig = Rig(server)
+    with fresh_checks():
+        with pytest.raises(OutcomeUnknown):
+            rig.call("PUT", (504, {}, b""))
+        with pytest.raises(Busy):
+            rig.call("PUT")
+    assert server.seen == ["PUT"]
+
+
 def test_a_call_declares_its_name_and_whether_it_writes_and_its_errors_need_not_be_json(server):
     transport, pool = Transport(NoWaiting()), urllib3.PoolManager(retries=False)
     url = f"http://127.0.0.1:{server.server_port}/"

@@ -52,6 +52,8 @@ def risks(old=None, pods=(), volumes=(), budgets=(), list_jobs=None, successor=N
         ([annotated(pod("p", "old"), {DO_NOT_DISRUPT: "30m"})], [], {"protected"}),
         ([annotated(pod("p", "old"), {DO_NOT_DISRUPT: "false"})], [], set()),
         ([annotated(pod("p", "old", owner="DaemonSet"), {DO_NOT_DISRUPT: "true"})], [], {"protected"}),
+        ([pod("p", "old", schedulerName="volcano")], [], {"unknown-room"}),
+        ([pod("p", "old", schedulerName="gke.io/optimize-utilization-scheduler")], [], set()),
         ([pod("p", "old", owner="Workflow", restartPolicy="Never")], [], {"jobs"}),
     ],
 )

@@ -23,7 +23,7 @@ import urllib3
 from urllib3.exceptions import ConnectTimeoutError, InvalidHeader
 
 from nodeops.errors import ApiError, Busy, NodeopsError, OutcomeUnknown
-from nodeops.freshness import require_fresh_checks
+from nodeops.freshness import note_wait, require_fresh_checks
 from nodeops.ledger import Call, Ledger, endpoint_of
 from nodeops.text import one_line, scrub, span
 from nodeops.waiting import Clock, using
@@ -118,6 +118,8 @@ class Transport:
                 check()
             require_fresh_checks()
             result = self.send_once(service, call, attempt)
+            if isinstance(result, _NoReply) or result.status >= 500:
+                note_wait()  # It may have been a long silence, so no other write may follow on the same checks.
         else:
             result = self._read_with_retries(service, call, attempt)
         if isinstance(result, _NoReply):

@@ -17,11 +17,20 @@ from nodeops.autoscaler.evidence.facts import Facts, event_fact, status_facts
 from nodeops.autoscaler.evidence.wrappers import MESSAGE_KEYS, POD_KEYS, TIME_KEYS
 from nodeops.autoscaler.status import go_time, parse_status
 from nodeops.errors import InputError
+from nodeops.kube.scheduling.extras import EXTRA_KINDS
 from nodeops.text import decode
 
 LARGEST_DOCUMENT = 1 << 30
 MOST_DEPTH = 64
-_DUMPED = ("Node", "Pod", "PodDisruptionBudget", "PersistentVolume", "Deployment", "NodeopsCapture")
+_DUMPED = (
+    "Node",
+    "Pod",
+    "PodDisruptionBudget",
+    "PersistentVolume",
+    "Deployment",
+    "NodeopsCapture",
+    *EXTRA_KINDS,
+)
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 # What is pasted along with a document.

@@ -21,6 +21,9 @@ from nodeops.kube.scheduling.storage import VolumeNeeds
 NOT_RECORDED = "is not recorded in a capture of format 1"
 NAMESPACES_UNKNOWN = f"a pod affinity term selects namespaces by label, and {not_read(NAMESPACES)}"
 
+# GKE's optimize-utilization profile puts the last name on every pod. It only ranks Nodes differently.
+_KUBE_SCHEDULERS = ("", DEFAULT_SCHEDULER, "gke.io/optimize-utilization-scheduler")
+
 
 class Term(NamedTuple):
     """Some pods, and the Node label whose values are the domains in which they are counted."""
@@ -118,7 +121,7 @@ def needs_of(pod: Pod, volumes: VolumeNeeds, namespaces: Namespaces, repelled_by
 
 
 def _other_rules(pod: Pod) -> str:
-    if pod.spec.scheduler_name not in ("", DEFAULT_SCHEDULER):
+    if pod.spec.scheduler_name not in _KUBE_SCHEDULERS:
         return f"it is placed by another scheduler, {pod.spec.scheduler_name}"
     if pod.status.extended_resource_claim_status:
         return "it gets an extended resource through DRA, which is not evaluated"

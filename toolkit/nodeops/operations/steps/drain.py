@@ -148,8 +148,9 @@ class Drainer:
         return [pod for pod in pods if not pod.stays_with_node and not self._has_returned(pod)]
 
     def _has_returned(self, pod: Pod) -> bool:
-        replaces_one = pod.controller is not None and pod.controller.uid in self._disturbed
-        return replaces_one and tolerates_cordon(pod) and pod.metadata.uid not in (self._first_seen or ())
+        uid, owner = pod.metadata.uid, pod.controller
+        is_new = uid not in (self._first_seen or ()) and uid not in self._context.journal.evictions
+        return is_new and owner is not None and owner.uid in self._disturbed and tolerates_cordon(pod)
 
     def _refuse_new_risks(self, nodes: Sequence[Node], pods: Sequence[Pod]) -> None:
         for hazard in HazardFinder(self._volumes, Jobs(self._kube)).on_nodes(nodes, pods):
