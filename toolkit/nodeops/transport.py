@@ -119,7 +119,7 @@ class Transport:
             require_fresh_checks()
             result = self.send_once(service, call, attempt)
             if isinstance(result, _NoReply) or result.status >= 500:
-                note_wait()  # It may have been a long silence, so no other write may follow on the same checks.
+                note_wait()  # It may have been a long silence, so no write may follow on the same checks.
         else:
             result = self._read_with_retries(service, call, attempt)
         if isinstance(result, _NoReply):

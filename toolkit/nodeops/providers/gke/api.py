@@ -7,7 +7,7 @@ ignores the endpoint when it polls.
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
@@ -109,6 +109,12 @@ class ZoneOperation(Fields, frozen=True):
     error: Errors = Errors()
 
 
+class MigWrite(NamedTuple):
+    mig: Zonal
+    request: dict[str, Any]
+    has_landed: Callable[[], bool]  # It reads the MIG, for when the write goes unanswered.
+
+
 def quoted(said: str) -> str:
     return one_line(scrub(said))[:600]
 
@@ -207,28 +213,32 @@ class Api:
             return [member for page in pages for member in page.managed_instances]
         return None
 
-    def change_migs(self, verb: str, requests: Iterable[tuple[Zonal, dict[str, Any]]]) -> None:
+    def change_migs(self, verb: str, writes: Iterable[MigWrite]) -> None:
         """Make writes to MIGs, and wait until Compute Engine has scheduled them.
 
         All are sent before any is waited for, because no write may follow a wait. If one cannot be sent,
         the earlier ones are still waited for, so that the caller's next read shows how far it got.
         """
         begun: list[tuple[Zonal, ZoneOperation]] = []
-        unanswered, stopped_by = None, None
+        stopped_by: NodeopsError | None = None
         try:
-            for mig, request in requests:
-                try:
-                    operation = self._compute(
-                        "POST", f"{mig.path(MANAGERS)}/{verb}", ZoneOperation, **request
-                    )
-                    begun.append((mig, operation))
-                except OutcomeUnknown as error:  # The rest still go, so that reading back can find all done.
-                    unanswered = error
+            for write in writes:
+                begun.append((write.mig, self._begin(verb, write)))
         except NodeopsError as error:
             stopped_by = error
         failures = [failure for mig, operation in begun if (failure := self._failure_of(mig, operation))]
-        if worst := unanswered or (Failed("; ".join(failures)) if failures else stopped_by):
-            raise worst
+        if failures and not isinstance(stopped_by, OutcomeUnknown):
+            raise Failed("; ".join(failures))
+        if stopped_by:
+            raise stopped_by
+
+    def _begin(self, verb: str, write: MigWrite) -> ZoneOperation:
+        try:
+            return self._compute("POST", f"{write.mig.path(MANAGERS)}/{verb}", ZoneOperation, **write.request)
+        except OutcomeUnknown as error:
+            if write.has_landed():  # Then the other MIGs can follow, once the caller has checked again.
+                raise Busy(error.message, wait=0) from error
+            raise
 
     def _failure_of(self, mig: Zonal, operation: ZoneOperation) -> str | None:
         """Wait for the operation to end, and say why it failed if it did."""

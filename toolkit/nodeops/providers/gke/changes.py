@@ -19,10 +19,10 @@ from nodeops.errors import ApiError, Busy, Failed, Refused, ignoring
 from nodeops.kube.objects import Json
 from nodeops.model import GroupSpec, Instance, NodeGroup
 from nodeops.providers.base import Stale, Write
-from nodeops.providers.gke.api import is_occupied
+from nodeops.providers.gke.api import MigWrite, is_occupied
 from nodeops.providers.gke.copying import copy_of, unknown_to_sdk
 from nodeops.providers.gke.names import POOL_LABEL, Zonal
-from nodeops.providers.gke.pools import Pool, Pools, name_of
+from nodeops.providers.gke.pools import Pool, Pools, instance_of, name_of
 from nodeops.providers.gke.shaping import apply_spec, bounded, plain_pool, spread
 
 BUSY_SECONDS = 2700.0  # operations of 35 minutes are reported
@@ -71,7 +71,7 @@ class Gke(Pools):
             }
             if sum(map(len, going.values())) < len(victims):
                 raise Stale(f"A node of {group.name} went meanwhile")
-            self._api.change_migs("deleteInstances", _deletions(going))
+            self._api.change_migs("deleteInstances", self._deletions(going))
 
         note = (
             f"GKE cannot remove chosen nodes, so those of {group.name} are deleted from its instance groups "
@@ -196,17 +196,35 @@ class Gke(Pools):
         parked = {zone: pool.managers[mig].parked for zone, mig in migs.items()}
         even = len(set(after.values())) == 1 and migs.keys() == set(pool.settings.locations)
 
-        def one_by_one() -> Iterator[tuple[Zonal, Json]]:
+        def one_by_one() -> Iterator[MigWrite]:
             for zone, mig in migs.items():
                 if after[zone] != before[zone]:
                     self._require_sizes(pool, [mig])
-                    yield mig, {"params": {"size": after[zone] - parked[zone]}}
+                    target = after[zone] - parked[zone]
+                    yield MigWrite(mig, {"params": {"size": target}}, partial(self._has_target, mig, target))
 
         if growing and even and not any(parked.values()):
             self._require_sizes(pool, list(migs.values()))
             self._change("set_node_pool_size", name=group.id, node_count=size // len(migs))
         else:
             self._api.change_migs("resize", one_by_one())
+
+    def _has_target(self, mig: Zonal, target: int) -> bool:
+        manager = self._api.manager(mig)
+        return manager is not None and manager.target_size == target
+
+    def _deletions(self, going: Mapping[Zonal, Sequence[str]]) -> Iterator[MigWrite]:
+        for mig, names in going.items():
+            for first in range(0, len(names), MOST_PER_ZONE):
+                batch = names[first : first + MOST_PER_ZONE]
+                urls = [f"zones/{mig.zone}/instances/{name}" for name in batch]
+                # One that the autoscaler takes first is skipped, and does not lower the target twice.
+                body = {"instances": urls, "skipInstancesOnValidationError": True}
+                yield MigWrite(mig, {"json": body}, partial(self._are_going, mig, set(batch)))
+
+    def _are_going(self, mig: Zonal, names: set[str]) -> bool:
+        members = (instance_of(member, mig, "") for member in self._api.members(mig) or ())
+        return not any(one.id in names and one.state != "deleting" for one in members)
 
     def _require_sizes(self, pool: Pool, migs: Sequence[Zonal]) -> None:
         """Make this the last call before a write that would delete whatever these MIGs have gained."""
@@ -240,15 +258,6 @@ class Gke(Pools):
             write(_unchanged(group, pool, same))
 
         return send
-
-
-def _deletions(going: Mapping[Zonal, Sequence[str]]) -> Iterator[tuple[Zonal, Json]]:
-    for mig, names in going.items():
-        urls = [f"zones/{mig.zone}/instances/{name}" for name in names]
-        for first in range(0, len(urls), MOST_PER_ZONE):
-            # One that the autoscaler takes first is skipped, and does not lower the target twice.
-            body = {"instances": urls[first : first + MOST_PER_ZONE], "skipInstancesOnValidationError": True}
-            yield mig, {"json": body}
 
 
 def _unchanged(group: NodeGroup, pool: Pool | None, same: Same) -> Pool:

@@ -154,7 +154,7 @@ class Pools:
             ),
             ref={"autoscaling": as_json(pool.autoscaling)} | {key: "yes" for key in traits if traits[key]},
         )
-        instances = {mig: [_instance(member, mig, path) for member in members[mig] or ()] for mig in migs}
+        instances = {mig: [instance_of(member, mig, path) for member in members[mig] or ()] for mig in migs}
         return Pool(pool, group, sized, instances)
 
 
@@ -178,7 +178,7 @@ def _problem(pool: Any) -> str | None:
     return quoted(pool.status_message or f"its status is {status}") if "ERROR" in status else None
 
 
-def _instance(member: Managed, mig: Zonal, pool: str) -> Instance:
+def instance_of(member: Managed, mig: Zonal, pool: str) -> Instance:
     # The name is the ID: a machine has no number until it is created, and gets a new one when it is repaired.
     name = member.name or member.instance.rpartition("/")[2]
     state: Literal["creating", "running", "stopped", "deleting", "failed"] = "running"
