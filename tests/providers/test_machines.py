@@ -464,3 +464,14 @@ def test_a_year_old_machine_ties_with_a_marked_one_where_the_oldest_go_first(pol
     )
     group = MachineSet(SETS, Scalable(spec=ScalableSpec(delete_policy=policy)), [machine])
     assert bool(group.ties_with_marked(machine)) is ties
+
+
+@BOTH
+def test_a_fence_that_was_cut_short_is_cleared_by_finishing_the_removal(sandbox, provider):
+    rig = start(sandbox, provider, real=False)
+    group, victim = rig.group("workers"), marked_by_us(rig)
+    with pytest.raises(Killed), before_write(1, die):
+        rig.provider.unmark(group).send()
+    assert "nodeops/fence" in rig.object("workers")["metadata"]["annotations"]
+    send(rig.provider.remove(group, [victim]))
+    assert "nodeops/fence" not in rig.object("workers")["metadata"]["annotations"]

@@ -32,7 +32,7 @@ class RemovesMachines(Machines[G]):
         return self._write(lambda: self._remove(group, wanted), self._removal_rights(now))
 
     def unmark(self, group: NodeGroup) -> Write | None:
-        if not (now := self._find(group)) or not _marked_by_us(now):
+        if not (now := self._find(group)) or not self._has_leftovers(now):
             return None
         return self._write(lambda: self._unmark(group, self._read(group)), self._removal_rights(now))
 
@@ -100,10 +100,14 @@ class RemovesMachines(Machines[G]):
             self._unmark(group, self._read(group))
 
     def _unmark(self, group: NodeGroup, now: G, keep: Collection[str] = ()) -> None:
-        if _marked_by_us(now, keep):
+        if self._has_leftovers(now, keep):
             self._fence(now)
             now = self._read(group)  # If the lowering landed before the fence, its Machines keep their marks.
             self._mark(now, _marked_by_us(now, keep), None)
+
+    def _has_leftovers(self, now: G, keep: Collection[str] = ()) -> bool:
+        """Marks of ours, or the annotation of a fence that was cut short. Fencing again takes that off."""
+        return bool(_marked_by_us(now, keep)) or FENCE in self._replicas_owner(now)[1].metadata.annotations
 
     def _fence(self, now: G) -> None:
         """Make a lowering of replicas that is still on its way fail, by changing the resourceVersion.
