@@ -280,6 +280,26 @@ def test_the_older_version_is_looked_for_only_once(start):
 NEW_TEMPLATE = {"template": {"spec": {"version": "v1.35.0"}}}
 
 
+@pytest.fixture
+def surging(start):
+    """`workers` has a target of 2, and a third Machine from a new template that never becomes a Node."""
+    rig = start(real=False, nodes=3)
+    rig.box.machines.never_register = True
+    rig.edit("workers", {"spec": NEW_TEMPLATE})
+    wait_for(lambda: rig.view("workers").instances == 3)
+    return rig
+
+
+def test_a_grow_during_a_stuck_rollout_is_not_done_without_a_new_node(surging):
+    with pytest.raises(Failed, match="lacks 1 Ready node"):
+        surging.plan.scale("workers", 3, timeout=1).apply("sandbox")
+
+
+def test_a_group_can_be_taken_to_zero_during_a_surge(surging):
+    surging.apply(surging.plan.scale("workers", 0))
+    assert (surging.cloud.size("workers"), surging.names("workers")) == (0, set())
+
+
 def start_on_delete_rollout(rig, version="v1beta2"):
     strategy = {"strategy": {"type": "OnDelete"}}
     rig.edit(
@@ -349,9 +369,10 @@ def test_bounds_that_make_a_topology_grow_say_so(start):
     rig = start(real=False, topology=["system"])
     assert rig.provider.set_bounds(rig.group("workers"), 9, 10).grows_to is None
     assert rig.provider.set_bounds(rig.group("system"), 1, 4).grows_to is None
-    write = rig.provider.set_bounds(rig.group("system"), 3, 4)
-    send(write)
-    assert write.grows_to == rig.cloud.size("system") == 3
+    plan = rig.plan.set_bounds("system", 3, 4)
+    assert "grown from 1 to 3" in str(plan) and "does not resize" not in str(plan)
+    rig.apply(plan)
+    assert rig.cloud.size("system") == 3
 
 
 def test_labelling_lasts_until_the_machines_have_the_labels(start):
