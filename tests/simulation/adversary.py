@@ -271,9 +271,14 @@ class Adversary:
         self._taint(node, [])
 
     def _mark_would_hold(self, group):
-        """An old Cluster API may take a Machine with no Node instead, which would be blamed on the run."""
+        """Otherwise the autoscaler's own write would cost another Machine, and the run would be blamed.
+
+        That happens while an earlier lowering has yet to act, or if an old Cluster API has a Machine with no
+        Node.
+        """
+        members = self._truth.members(group)
         old = getattr(self._cloud, "api_version", "") == "cluster.x-k8s.io/v1beta1"
-        return not old or all(name in self._truth.nodes for name in self._truth.members(group))
+        return len(members) <= self._truth.size(group) and not (old and set(members) - set(self._truth.nodes))
 
     def _is_tainted(self, node):
         return any(taint["key"] == DOOMED for taint in self._truth.nodes[node]["spec"].get("taints", ()))

@@ -151,10 +151,9 @@ class Invariants:
             unconfirmed = not eviction.write.answered and (pod, node, "unconfirmed") in listed
             if (pod, node, how) not in listed and not unconfirmed:
                 self._trace.violation(LISTED, f"{run} {how} {pod} from {node}, and does not list that")
-        # The API server also accepts the eviction of a pod that someone else has just evicted.
-        accepted = {
-            write.exchange.kubernetes.key for write in run.writes if write.landed and not write.to_cloud
-        }
+        # If someone else evicts the pod too, the run cannot tell whose eviction it was.
+        sent = [(write.exchange.kubernetes.key, write) for write in run.writes if not write.to_cloud]
+        accepted = {key for key, one in sent if one.landed or not (one.answered or key in self._truth.pods)}
         for pod, _, how in listed:
             if how != "unconfirmed" and pod not in accepted:
                 self._trace.violation(LISTED, f"{run} lists {pod} as {how}, which it did not do")
