@@ -63,11 +63,13 @@ class Adversary:
         truth.going_listeners.append(lambda node: scheduler.call_later(0, lambda: self._unpin(node)))
 
     def begin(self, run):
-        """Decide what this run will meet, and after how many of its writes it is stopped, if at all."""
+        """Decide what this run will meet, and how far it gets before it is stopped, if at all."""
         self._meddling, self._spoiling = self._some_of(MEDDLING), self._some_of(SPOILING)
+        if self._rng.random() < 0.25:  # Later requests need some runs that got far.
+            self._meddling = self._spoiling = {}
         self._run, self._left = run, MOST_MEDDLING
-        how = self._rng.choices([None, "kill", "cancel"], [5, 4, 1])[0]
-        self._stop = how and [how, 1 + int(self._rng.expovariate(1 / self._rng.choice([3, 3, 12])))]
+        how = self._rng.choices([None, "kill", "cancel"], [9, 9, 2])[0]
+        self._stop = how and [how, self._rng.random()]
 
     def between_runs(self):
         """Most damage is mended, or every later run would fail in the same way."""
@@ -144,7 +146,11 @@ class Adversary:
     def _maybe_stop(self, run, exchange, kind):
         if not self._stop or kind == "lock":
             return
-        self._stop[1] -= 1 if exchange.writes else 0.01 if run.writes else 0
+        if run.writes and exchange.writes:
+            likely_writes = 2 * len(run.plan.steps) + len(run.plan.moves) + 1
+            self._stop[1] -= 1 / likely_writes
+        elif run.writes:
+            self._stop[1] -= 0.002
         if self._stop[1] >= 0:
             return
         how, self._stop = self._stop[0], None

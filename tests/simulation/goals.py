@@ -11,10 +11,17 @@ from nodeops.sandbox.objects import dig, is_ready
 STOPS_THE_AUTOSCALER = ("exoscale", "hetzner")  # These cannot pause a single group.
 
 
+def _overtakes(request, other):
+    """A turnup that is done leaves no turndown or turnup of its groups unfinished."""
+    covered = not request.groups or (other.groups and set(other.groups) <= set(request.groups))
+    return request.procedure == "turnup" and other.procedure in ("turndown", "turnup") and covered
+
+
 class Goals:
     def __init__(self, truth, witness, excuses):
         self._truth, self._moves, self._excuses = truth, witness.autoscaler_moves, excuses
         self.unfinished = []
+        self.latest = None  # The request that was applied last.
         self.paused, self.turned_down = set(), set()  # A request that may have taken effect counts.
         self._owed = {}  # By group, its size when a turndown began, and when that was.
         self._bounds = {group: [truth.bounds(group)] for group in truth.groups()}  # Any of them is right.
@@ -23,6 +30,7 @@ class Goals:
 
     def note_start(self, run):
         run.earlier = [other for other in self.unfinished if other.request.asks_the_same_as(run.request)]
+        self.latest = run.request
         run.nodes_at_start = frozenset(self._truth.nodes)
         self._sizes_at_start[run] = {group: self._truth.size(group) for group in run.request.groups}
 
@@ -44,7 +52,8 @@ class Goals:
             if done:
                 self.unfinished = [one for one in self.unfinished if one not in hit]
         elif done:
-            self.unfinished = [one for one in self.unfinished if one not in run.earlier]
+            closed = [*run.earlier, *(one for one in self.unfinished if _overtakes(request, one.request))]
+            self.unfinished = [one for one in self.unfinished if one not in closed]
         elif run.writes:
             self.unfinished.append(run)
 

@@ -12,7 +12,7 @@ from simulation.records import Request
 THEMES = {
     "size": {"scale_up": 2, "scale_down": 4, "scale_several": 2, "remove_nodes": 2},
     "replace": {"replace_named": 3, "replace_group": 2},
-    "night": {"turndown": 5, "turnup": 5, "pause": 1, "resume": 1},
+    "night": {"turndown": 4, "turnup": 10, "pause": 1, "resume": 1},
     "groups": {
         "create": 3,
         "delete": 3,
@@ -24,7 +24,8 @@ THEMES = {
     },
 }
 THEMES["anything"] = {name: 1 for theme in THEMES.values() for name in theme}
-THEME_ODDS = {"size": 3, "replace": 3, "night": 3, "groups": 2, "anything": 1}
+THEME_ODDS = {"size": 3, "replace": 3, "night": 4, "groups": 2, "anything": 1}
+OPPOSITES = {"turndown": "turnup", "turnup": "turndown", "pause": "resume", "resume": "pause"}
 RISKS = ("unmanaged", "local-data", "protected", "no-room", "budgets", "wait-for-budgets")
 LABEL = "node.cluster.x-k8s.io/team"  # Cluster API passes only a few domains on to its Nodes.
 
@@ -33,12 +34,14 @@ class Operators:
     def __init__(self, rng, truth, goals):
         self._rng, self._truth, self._goals = rng, truth, goals
         self.theme = rng.choices(list(THEME_ODDS), list(THEME_ODDS.values()))[0]
-        self.runs = rng.randint(6, 9) if self.theme == "night" else rng.randint(4, 5)
+        self.runs = rng.randint(8, 11) if self.theme == "night" else rng.randint(4, 5)
 
     def next_request(self):
         if unfinished := self._goals.unfinished:
-            last = self._rng.choice(unfinished).request
-            reaction = self._rng.choices(["again", "vary", "abandon", "other"], [4, 3, 1, 2])[0]
+            last = self._rng.choice([unfinished[0], *unfinished]).request
+            # Someone who went on to something else in between comes back to the request as it was.
+            odds = [2, 5, 1, 2] if last is self._goals.latest else [7, 1, 1, 1]
+            reaction = self._rng.choices(["again", "vary", "abandon", "other"], odds)[0]
             if reaction == "again":
                 return last
             if reaction == "vary":
@@ -59,7 +62,7 @@ class Operators:
             name = self._rng.choices(list(theme), list(theme.values()))[0]
             if request := getattr(self, f"_{name}")():
                 return replace(request, allow=self._some_risks(request))
-            theme = THEMES["anything"] if self._rng.random() < 0.1 else theme
+            theme = THEMES["anything"] if self._rng.random() < 0.02 else theme
 
     def _vary(self, request):
         arguments = {
@@ -68,8 +71,9 @@ class Operators:
         }
         if request.procedure == "scale" and self._rng.random() < 0.8:
             arguments["nodes"] = self._nodes_to_reach(request.sizes)
-        elif request.procedure in ("turndown", "turnup") and self._rng.random() < 0.7:
-            return self._turndown() or request
+        elif request.procedure in OPPOSITES and self._rng.random() < 0.8:
+            other = getattr(self, f"_{OPPOSITES[request.procedure]}")() or request
+            return replace(other, allow=self._some_risks(other))
         return Request(request.procedure, arguments, self._some_risks(request))
 
     def _some_risks(self, request):
@@ -157,8 +161,13 @@ class Operators:
 
     def _turndown(self):
         groups = [group for group in self._truth.groups() if self._nodes(group)]
-        chosen = self._rng.sample(groups, min(len(groups), self._rng.choice([1, 1, 1, 2])))
-        return chosen and Request("turndown", {"groups": chosen})
+        if self._truth.box.provider == "hetzner":  # A group with no `--nodes` flag could not grow again.
+            groups = [group for group in groups if self._truth.stored_bounds(group)]
+        if self._rng.random() < 0.8:
+            groups = [group for group in groups if group not in self._goals.busy_groups()]
+        odds = [1 / len(self._nodes(group)) for group in groups]  # A small one shows as much, and sooner.
+        chosen = groups and self._rng.choices(groups, odds, k=self._rng.choice([1, 1, 2]))
+        return chosen and Request("turndown", {"groups": list(dict.fromkeys(chosen))})
 
     def _turnup(self):
         return self._some_or_all("turnup", self._goals.turned_down)
@@ -167,5 +176,5 @@ class Operators:
         if not groups:
             return None
         return Request(
-            procedure, {"groups": [self._rng.choice(sorted(groups))]} if self._rng.random() < 0.3 else {}
+            procedure, {"groups": [self._rng.choice(sorted(groups))]} if self._rng.random() < 0.25 else {}
         )
