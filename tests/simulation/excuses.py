@@ -86,6 +86,7 @@ def _node_asked_for(call):
 class Excuses:
     def __init__(self, trace, truth, autoscaler_moves):
         self._trace, self._truth, self._moves = trace, truth, autoscaler_moves
+        self.counting = True  # False while a goal is only being looked at, and not yet judged.
 
     def pod_came_too_late(self, write, pod):
         def covers(call):
@@ -154,7 +155,7 @@ class Excuses:
         return self._used(late, excuse, key_of(obj))
 
     def _used(self, applies, excuse, about=""):
-        if applies:
+        if applies and self.counting:
             self._trace.count("excuse", excuse)
             self._trace.add("excused", f"{excuse} {about}")
         return applies

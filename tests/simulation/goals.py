@@ -94,6 +94,12 @@ class Goals:
             if group not in held | self.busy_groups() and bounds not in self._bounds[group]:
                 yield f"{group} has the bounds {bounds}, and not {self._bounds[group][-1]}"
 
+    def holds_already(self, run):
+        self._excuses.counting = False
+        unmet = self.unmet(run)
+        self._excuses.counting = True
+        return not unmet
+
     def unmet(self, run):
         """A phrase for each way in which the request does not hold now."""
         return list(getattr(self, f"_{run.request.procedure}")(run))

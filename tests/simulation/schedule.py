@@ -200,5 +200,5 @@ class Schedule:
 
     def _note_goal(self):
         run = self._runs[-1] if self._runs else None
-        if run and run.applied_at and not run.ending and not self._invariants.goals.unmet(run):
+        if run and run.applied_at and not run.ending and self._invariants.goals.holds_already(run):
             run.goal_held_at = self.trace.now
