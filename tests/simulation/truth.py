@@ -190,7 +190,7 @@ class Truth:
             self.became_ready[owner_of(pod)].append(
                 self._trace.add("cluster", f"{key_of(pod)} is Ready", True)
             )
-        if not node_of(pod) and dig(pod, "status.conditions"):
+        if any(one and not node_of(one) and dig(one, "status.conditions") for one in (before, pod)):
             self.lacked_room[owner_of(pod)] = self._trace.now
 
     def _note_going(self, name):
