@@ -296,7 +296,7 @@ def test_a_grow_during_a_stuck_rollout_is_not_done_without_a_new_node(surging):
 
 
 def test_a_group_can_be_taken_to_zero_during_a_surge(surging):
-    surging.apply(surging.plan.scale("workers", 0))
+    surging.apply(surging.plan.turndown("workers"))
     assert (surging.cloud.size("workers"), surging.names("workers")) == (0, set())
 
 
