@@ -1,6 +1,7 @@
 """Who goes when a group shrinks. These tests need no cluster."""
 
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -21,7 +22,12 @@ HOSTNAME = "kubernetes.io/hostname"
 
 class Offline(ClusterState):
     def __init__(self, layout, own):
-        self.layout, self.own, self.kube, self._assessed = layout, own, None, {}
+        self.layout, self.own, self.kube, self._assessed = (
+            layout,
+            own,
+            SimpleNamespace(get=lambda *_: None),
+            {},
+        )
 
     def runs_us(self, member):
         return member.name == self.own

@@ -99,7 +99,8 @@ def test_a_budget_that_closes_after_the_preview_is_not_broken(box, through):
 def keeps_returning(box, node):
     """A workload that tolerates the cordon, and whose replacements land on the same node."""
     run_on(box, node, "operator", tolerations=TOLERATES_ALL)
-    box.api.patch(replica_set("operator"), {"spec": {"template": {"spec": {"nodeName": node}}}})
+    only_there = {"nodeSelector": {"kubernetes.io/hostname": node}}
+    box.api.patch(replica_set("operator"), {"spec": {"template": {"spec": only_there}}})
 
 
 def test_a_pod_that_tolerates_the_cordon_is_evicted_once(box):

@@ -9,7 +9,7 @@ from nodeops.errors import ApiError
 from nodeops.kube.fit import Departure, Layout
 from nodeops.kube.objects import Volume
 from nodeops.operations.engine.hazards import SAFE_TO_EVICT, SCALE_DOWN_DISABLED, HazardFinder
-from nodeops.operations.engine.jobs import INDEX_FAILURES, Job, Jobs
+from nodeops.operations.engine.jobs import INDEX_FAILURES, Job
 from support.objects import annotated, budget, local_volume, node, pod
 
 WEB = {"app": "web"}
@@ -24,7 +24,7 @@ DISRUPTION = [{"type": "DisruptionTarget"}]
 def risks(old=None, pods=(), volumes=(), budgets=(), list_jobs=None, successor=None):
     old = old or node("old")
     layout = Layout([old, node("other")], pods, volumes, budgets)
-    finder = HazardFinder(layout, Jobs(SimpleNamespace(list=list_jobs)))
+    finder = HazardFinder(layout, SimpleNamespace(list=list_jobs, get=lambda *_: None))
     return {hazard.risk for hazard in finder.assess([Departure(old, successor)]).hazards}
 
 
@@ -88,13 +88,13 @@ def test_a_static_etcd_pod_makes_an_unlabelled_node_a_control_plane_node():
         (local_volume("v", "kubernetes.io/hostname", "old", local={}), True),
         (local_volume("v", "kubernetes.io/hostname", "other", local={}), False),
         (local_volume("v", "topology.topolvm.io/node", "id-7"), True),
-        (local_volume("v", "storage.example.com/where", "old"), True),
+        (local_volume("v", "storage.example.com/where", "i-0abc"), True),
         (local_volume("v", "rack", "r1", local={}), True),
         (local_volume("v", "topology.kubernetes.io/zone", "a"), False),
     ],
 )
 def test_a_volume_pins_a_node_with_no_pod_and_no_claim(volume, pinned):
-    labels = {"topology.topolvm.io/node": "id-7", "storage.example.com/where": "old", "rack": "r1"}
+    labels = {"topology.topolvm.io/node": "id-7", "storage.example.com/where": "i-0abc", "rack": "r1"}
     old = node("old", labels=labels | {"topology.kubernetes.io/zone": "a"})
     assert risks(old, volumes=[volume]) == ({"local-data"} if pinned else set())
 

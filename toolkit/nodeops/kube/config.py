@@ -133,6 +133,10 @@ def _endpoint(url: Url, cluster: ClusterEntry, origin: Origin) -> Endpoint:
             tls.client_context(authority or b"empty")  # An empty file must not mean the system's CAs.
         except (ssl.SSLError, ValueError):
             raise origin.invalid("has a certificate-authority that is not a PEM certificate") from None
+    try:
+        cluster.tls_server_name.encode("idna")
+    except UnicodeError:
+        raise origin.invalid("has a tls-server-name that is not a host name") from None
     proxy = proxy_for(address, cluster.proxy_url)
     # Compression pays on a network, and only costs time on loopback.
     local = not proxy and is_loopback((url.host or "").strip("[]"))

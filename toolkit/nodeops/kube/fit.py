@@ -27,6 +27,8 @@ class Departure(Record, frozen=True):
 
     node: Node
     successor: Literal["same-zone", "any-zone"] | None = None
+    own_labels: tuple[str, ...] = ()  # The keys of the labels and taints that its successor will not have.
+    own_taints: tuple[str, ...] = ()
 
 
 class Layout:
@@ -84,7 +86,11 @@ class Layout:
         """Find room for these pods while those Nodes are drained, once their successors have come."""
         pods = list(pods)
         successors = {
-            one.node.name: self.host(one.node).successor(same_zone=one.successor == "same-zone")
+            one.node.name: self.host(one.node).successor(
+                same_zone=one.successor == "same-zone",
+                passing_taints=one.own_taints,
+                own_labels=one.own_labels,
+            )
             for one in departures
             if one.successor
         }

@@ -13,8 +13,8 @@ from nodeops.capture import reading as snapshot
 from nodeops.kube.objects import Json
 from nodeops.kube.read_layout import LAYOUT_RIGHTS
 from nodeops.kube.resources import NODES, PODS, Right
-from nodeops.operations.engine import cordons, jobs, preflight, propose, stored_state
-from nodeops.operations.steps import autoscaling, drill_checks, drill_load, group, replacements
+from nodeops.operations.engine import controllers, cordons, jobs, preflight, propose, stored_state
+from nodeops.operations.steps import autoscaling, drill_checks, drill_load, group
 from nodeops.providers.registry import MODULES
 
 RBAC = "rbac.authorization.k8s.io"
@@ -34,7 +34,7 @@ def needed(
         "read": (*NODES.rights("list watch"), *autoscaler.RIGHTS, *claims),
         "snapshot": snapshot.RIGHTS,
         "change": (*preflight.CHANGE_RIGHTS, *propose.NAME_RIGHTS),
-        "remove": (*preflight.DRAIN_RIGHTS, *jobs.RIGHTS, *LAYOUT_RIGHTS, *replacements.RIGHTS, *forced),
+        "remove": (*preflight.DRAIN_RIGHTS, *jobs.RIGHTS, *LAYOUT_RIGHTS, *controllers.RIGHTS, *forced),
         "uncordon": cordons.RIGHTS,
         "label": group.LABEL_RIGHTS,
         "pause": (*stopping, *PODS.rights("list", deployment[0]) * by_flags),

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 
 from nodeops.sandbox.objects import Json, dig, is_finished, is_ready, selects
 
+_CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _UNITS = {"": 1.0, "n": 1e-9, "u": 1e-6, "m": 1e-3}
 _UNITS |= {unit: 1000.0**power for power, unit in enumerate("kMGTPE", 1)}
@@ -118,7 +119,10 @@ class Room:
         return max(self.used[name] / (self.total.get(name) or 1) for name in ("cpu", "memory"))
 
     def refusal(self, pod: Json) -> str | None:
-        if self.node["spec"].get("unschedulable"):
+        tolerations = pod["spec"].get("tolerations", ())
+        if self.node["spec"].get("unschedulable") and not any(
+            _tolerates(one, _CORDON) for one in tolerations
+        ):
             return "node(s) were unschedulable"
         if not is_ready(self.node):
             return "node(s) had untolerated taint {node.kubernetes.io/not-ready: }"

@@ -53,13 +53,15 @@ class Host:
         spec = NodeSpec(unschedulable=True, taints=(*self.node.spec.taints, CORDON))
         return Host(msgspec.structs.replace(self.node, spec=spec), self._daemons())
 
-    def successor(self, *, same_zone: bool = True, passing_taints: Iterable[str] = ()) -> "Host":
+    def successor(
+        self, *, same_zone: bool = True, passing_taints: Iterable[str] = (), own_labels: Sequence[str] = ()
+    ) -> "Host":
         """A new Node like this one, with its DaemonSet and mirror pods."""
         name, node = f"successor of {self.name}", self.node
         # Storage drivers and clouds repeat the Node's name and zone under label keys of their own.
         own_names = (self.name, self.labels.get(HOSTNAME_LABEL))
-        labels = self.labels.copy()
-        for key, value in self.labels.items():
+        labels = {key: value for key, value in self.labels.items() if key not in own_labels}
+        for key, value in labels.items():
             zonal = key.endswith(("zone", "zone-id"))
             if not zonal and (value in own_names or key.endswith("nodeid")):
                 labels[key] = name

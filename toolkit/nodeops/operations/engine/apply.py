@@ -145,7 +145,7 @@ class Applier:
             journal=journal,
             run_id=run.id,
             resumed=proposal.resumes is not None,
-            stranded=checked.cost.stranded,
+            cost=checked.cost,
             nodes=Mirror(kube, NODES),
             volumes=Batcher(lambda _: kube.list(VOLUMES)),
             tell=lambda message, node: None,

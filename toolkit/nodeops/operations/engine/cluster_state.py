@@ -18,7 +18,7 @@ from nodeops.membership.records import GroupView, Member
 from nodeops.membership.resolver import Resolver
 from nodeops.model import NodeGroup
 from nodeops.operations.engine.hazards import Assessment, HazardFinder
-from nodeops.operations.engine.jobs import Jobs
+from nodeops.operations.engine.node_template import NodeTemplate
 from nodeops.operations.engine.stored_state import Before, digest, read_state
 from nodeops.providers.base import Rereads
 from nodeops.waiting import start
@@ -58,6 +58,8 @@ class ClusterState:
         self._by_id = {view.group.id: view for view in self.membership.groups}
         # A later failed read makes the resolver forget a provider, and a run must still clean up with it.
         self._providers = {view.group.id: resolver.provider(view.group) for view in self.membership.groups}
+        self._living: dict[str, dict[str, Member]] = {}
+        self._templates: dict[str, NodeTemplate] = {}
         self._assessed: dict[tuple[tuple[str, str | None], ...], Assessment] = {}
 
     def group(self, name: str) -> GroupView:
@@ -77,6 +79,17 @@ class ClusterState:
             return self.group(group_id)
         self.require_clouds()
         return None
+
+    def members(self, group_id: str) -> dict[str, Member]:
+        """The group's living members, kept because a long plan asks at every step."""
+        if group_id not in self._living:
+            self._living[group_id] = living(self.group(group_id))
+        return self._living[group_id]
+
+    def template(self, group_id: str) -> NodeTemplate:
+        if group_id not in self._templates:
+            self._templates[group_id] = NodeTemplate(self.group(group_id))
+        return self._templates[group_id]
 
     def provider(self, group: NodeGroup) -> object:
         return self._providers.get(group.id)
@@ -103,7 +116,7 @@ class ClusterState:
 
     @cached_property
     def hazards(self) -> HazardFinder:
-        return HazardFinder(self.layout, Jobs(self.kube))
+        return HazardFinder(self.layout, self.kube)
 
     def assess(self, departures: Sequence[Departure]) -> Assessment:
         """The answer is kept, because a plan asks again about the victims that were just chosen."""

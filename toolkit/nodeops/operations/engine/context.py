@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from nodeops.errors import Busy, Cancelled, Failed, NodeopsError, OutcomeUnknown, TimedOut
+from nodeops.errors import ApiError, Busy, Cancelled, Failed, NodeopsError, OutcomeUnknown, TimedOut
 from nodeops.kube.client import Kube
 from nodeops.kube.objects import Node, Volume
 from nodeops.kube.resources import NODES
@@ -20,6 +20,7 @@ from nodeops.membership.records import CloudRead, GroupView
 from nodeops.membership.scope import Instances
 from nodeops.operations.engine.batching import Batcher
 from nodeops.operations.engine.cluster_state import ClusterState, living, target_of
+from nodeops.operations.engine.hazards import Assessment
 from nodeops.operations.engine.lock import Lock
 from nodeops.operations.engine.outcome import Journal, SizeChange
 from nodeops.operations.engine.risks import ApplyOptions
@@ -53,6 +54,17 @@ class Resizing:
     if_not_sent: Callable[[], None] = lambda: None  # Called when it is certain that nothing has changed.
 
 
+@dataclass(frozen=True)
+class Drains:
+    """What the drains of one run share, across its groups."""
+
+    moving: set[str] = field(default_factory=set)  # The UIDs of the controllers whose pods are on the move.
+    moving_lock: threading.Lock = field(default_factory=threading.Lock)
+    refusing_since: dict[tuple[str, str], float] = field(default_factory=dict)  # By budget and node.
+    broken_budgets: set[str] = field(default_factory=set)  # Those that had their time, and did not open.
+    ending_namespaces: set[str] = field(default_factory=set)  # These are being deleted.
+
+
 Prepare = Callable[[], Write | Resizing | None]
 
 
@@ -65,12 +77,12 @@ class StepContext:
     journal: Journal
     run_id: str
     resumed: bool
-    stranded: frozenset[str]  # See `Assessment.stranded`.
+    cost: Assessment  # What the review under the lock expected of the drains.
     nodes: Mirror[Node]  # The run's own watch, since the cluster object may have been closed or dropped.
     volumes: Batcher[None, list[Volume]]  # A fresh list of them all.
     tell: Callable[[str, str | None], None]  # Shows progress: a message, and the node that it is about.
     note: Callable[[str], None]  # Shows a message, and keeps it for the outcome.
-    budget_closed_at: dict[str, float] = field(default_factory=dict)  # When each began to refuse.
+    drains: Drains = field(default_factory=Drains)
     events_shown: set[object] = field(default_factory=set)
     in_doubt: threading.Event = field(default_factory=threading.Event)  # A write of this step may yet land.
 
@@ -176,6 +188,8 @@ class StepContext:
             self.in_doubt.set()
             advice = "It was not seen to land, and was not sent again."
             raise OutcomeUnknown(failure.message, advice) from failure
+        if isinstance(failure, ApiError) and failure.status == 403:
+            self.note(f"The change is in place, but a part of it was refused: {failure}")
 
     def _announce(self, resizing: Resizing | None) -> None:
         if resizing:
@@ -201,9 +215,9 @@ class StepContext:
         if now and now.group.target is not None:
             removed = tuple(name for key, name in resizing.removed.items() if key not in living(now))
             # Someone else may have moved the target too, and only the part within our change can be ours.
-            reached = (
-                was - len(removed) if resizing.removed else sorted((was, now.group.target, resizing.size))[1]
-            )
+            arrived = len(living(now).keys() - living(resizing.view).keys())
+            seen = max(now.group.target, was + arrived) if resizing.size > was else now.group.target
+            reached = was - len(removed) if resizing.removed else sorted((was, seen, resizing.size))[1]
             if reached != was:
                 self.journal.size_changes.append(SizeChange(group.name, was, max(0, reached), removed))
             if reached == resizing.size or not self.in_doubt.is_set():

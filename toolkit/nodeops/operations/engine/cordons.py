@@ -1,10 +1,13 @@
 """Cordons nodes for a run, and gives them back when the run stops without removing them.
 
 A cordon of ours carries an annotation that names the run, set in the same write. That is how we undo only
-our own, also after a crash and from another machine.
+our own, also after a crash and from another machine. The same write keeps the autoscaler off the node: it
+would pick one that we have just emptied, and if we both lower a size for it, a second machine goes.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 
 from nodeops.errors import ApiError, ReadFailed, ignoring
 from nodeops.kube.client import Kube
@@ -12,6 +15,8 @@ from nodeops.kube.objects import Node
 from nodeops.kube.resources import NODES
 from nodeops.operations.engine.cluster_state import ClusterState
 from nodeops.operations.engine.context import StepContext
+from nodeops.operations.engine.hazards import SCALE_DOWN_DISABLED, SHIELDED
+from nodeops.operations.engine.stored_state import StoredState
 from nodeops.operations.engine.writes import persist
 from nodeops.providers.base import Unmarks, Write
 from nodeops.providers.registry import MODULES
@@ -65,6 +70,23 @@ def release_nodes(context: StepContext, groups: Collection[str]) -> None:
     each(release, groups)
 
 
+def left_behind(state: StoredState, nodes: Iterable[Node]) -> dict[str, set[str]]:
+    """By group, the IDs of the runs that have ended and whose cordons are still there."""
+    found = defaultdict(set)
+    for node in nodes:
+        run_id, _, group = node.metadata.annotations.get(CORDONED_BY, "").partition(" ")
+        if group and not state.run(run_id):
+            found[group].add(run_id)
+    return dict(found)
+
+
+def release_left_behind(context: StepContext, groups: Collection[str]) -> None:
+    """A node stays cordoned if its machine is about to be deleted, and growing the group calls that off."""
+    for group, runs in left_behind(context.store.read(), context.cluster.membership.nodes).items():
+        for run_id in sorted(runs) if group in groups else ():
+            release_nodes(replace(context, run_id=run_id), [group])
+
+
 def _being_deleted(context: StepContext, group: str, nodes: list[Node]) -> list[str]:
     """The cloud may be what has failed. The nodes are needed back all the same, so that is only noted."""
     try:
@@ -83,7 +105,10 @@ def _being_deleted(context: StepContext, group: str, nodes: list[Node]) -> list[
 def _set(kube: Kube, name: str, mark: str | None, due: Callable[[Node], bool]) -> None:
     def attempt() -> None:
         if (node := kube.get(NODES, name)) and due(node):
-            metadata = {"resourceVersion": node.metadata.resource_version, "annotations": {CORDONED_BY: mark}}
+            annotations, present = {CORDONED_BY: mark}, node.metadata.annotations
+            if (SCALE_DOWN_DISABLED not in present) if mark else (SHIELDED in present):
+                annotations |= dict.fromkeys((SCALE_DOWN_DISABLED, SHIELDED), "true" if mark else None)
+            metadata = {"resourceVersion": node.metadata.resource_version, "annotations": annotations}
             kube.patch(NODES, name, {"metadata": metadata, "spec": {"unschedulable": bool(mark) or None}})
 
     with ignoring(404):

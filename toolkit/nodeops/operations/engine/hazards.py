@@ -8,13 +8,18 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 
+from nodeops.kube.client import Kube
 from nodeops.kube.fit import Departure, Layout
-from nodeops.kube.objects import HOSTNAME_LABEL, Budget, Node, Pod, Requirement, Volume
-from nodeops.model import Record, Taint
+from nodeops.kube.objects import Budget, Node, Pod
+from nodeops.kube.scheduling.hosts import CORDON
+from nodeops.model import Record
+from nodeops.operations.engine.controllers import Controllers
 from nodeops.operations.engine.jobs import Jobs
+from nodeops.operations.engine.pinned_volumes import PinnedVolumes
 from nodeops.operations.engine.risks import Hazard
 
 SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+SHIELDED = "nodeops/shielded"  # On a Node where the annotation above came with a cordon of ours.
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 _DO_NOT_DISRUPT = ("karpenter.sh/do-not-disrupt", "karpenter.sh/do-not-evict")  # The second is its old name.
 _CONTROL_PLANE_KEYS = frozenset(
@@ -24,7 +29,6 @@ _CONTROL_PLANE_KEYS = frozenset(
     )
 )
 _CONTROL_PLANE_COMPONENTS = ("etcd", "kube-apiserver")
-_CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 
 
 class Move(Record, frozen=True):
@@ -39,8 +43,10 @@ class Move(Record, frozen=True):
 class Assessment(Record, frozen=True):
     pods: tuple[Pod, ...] = ()  # Those that are evicted.
     hazards: tuple[Hazard, ...] = ()
+    if_deleted: tuple[Hazard, ...] = ()  # These apply too if pods are deleted against their budgets.
     budgets: frozenset[str] = frozenset()  # Those that cannot hold.
-    stranded: frozenset[str] = frozenset()  # The UIDs of the controllers that would have a pod with no room.
+    stranded: frozenset[str] = frozenset()  # The UIDs of the controllers that would be left short of a pod.
+    unproven: frozenset[str] = frozenset()  # And of those for whose pods we cannot tell.
 
     def moves(self) -> tuple[Move, ...]:
         risks: dict[str, dict[str, None]] = defaultdict(dict)
@@ -61,7 +67,7 @@ def unschedulable(pod: Pod) -> bool:
 
 
 def tolerates_cordon(pod: Pod) -> bool:
-    return any(toleration.tolerates(_CORDON) for toleration in pod.spec.tolerations)
+    return any(toleration.tolerates(CORDON) for toleration in pod.spec.tolerations)
 
 
 def is_control_plane(node: Node, pods: Iterable[Pod]) -> bool:
@@ -76,29 +82,49 @@ def is_control_plane(node: Node, pods: Iterable[Pod]) -> bool:
 
 
 class HazardFinder:
-    def __init__(self, layout: Layout, jobs: Jobs) -> None:
+    def __init__(self, layout: Layout, kube: Kube) -> None:
         self._layout = layout
-        self._jobs = jobs
+        self._jobs = Jobs(kube)
+        self._controllers = Controllers(kube)
 
     def assess(self, departures: Sequence[Departure]) -> Assessment:
         """Everything that stands against these Nodes going together."""
         nodes = [departure.node for departure in departures]
-        pods = to_evict(pod for node in nodes for pod in self._layout.pods_on(node.name))
-        placement = self._layout.place([pod for pod in pods if pod.controller], departures)
-        homeless = [
+        present = [pod for node in nodes for pod in self._layout.pods_on(node.name)]
+        pods = to_evict(present)
+        homeless = [*self.without_room(departures), *self.not_replaced(pods)]
+        lost = {hazard.pod for hazard in homeless if hazard.risk != "unknown-room"}
+        unproven = {hazard.pod for hazard in homeless} - lost
+        held = list(self._held_by_budgets(pods, lost))
+        held_pods = {hazard.pod for hazard, _ in held}
+        return Assessment(
+            pods=tuple(pods),
+            hazards=(*self.on_nodes(nodes, present), *homeless, *(hazard for hazard, _ in held)),
+            if_deleted=tuple(self.if_deleted([pod for pod in pods if pod.key in held_pods])),
+            budgets=frozenset(budget for _, budget in held),
+            stranded=frozenset(pod.controller.uid for pod in pods if pod.controller and pod.key in lost),
+            unproven=frozenset(pod.controller.uid for pod in pods if pod.controller and pod.key in unproven),
+        )
+
+    def without_room(self, departures: Sequence[Departure]) -> list[Hazard]:
+        present = (pod for departure in departures for pod in self._layout.pods_on(departure.node.name))
+        pods = [pod for pod in to_evict(present) if pod.controller]
+        placement = self._layout.place(pods, departures)
+        return [
             _about(pod, risk, reasons[pod.key])
             for risk, reasons in (("no-room", placement.no_room), ("unknown-room", placement.cannot_tell))
             for pod in pods
             if pod.key in reasons
         ]
-        held = list(self._held_by_budgets(pods, placement.no_room))
-        own = self.on_nodes(nodes, [pod for node in nodes for pod in self._layout.pods_on(node.name)])
-        return Assessment(
-            pods=tuple(pods),
-            hazards=(*own, *homeless, *(hazard for hazard, _ in held)),
-            budgets=frozenset(budget for _, budget in held),
-            stranded=frozenset(p.controller.uid for p in pods if p.controller and p.key in placement.no_room),
-        )
+
+    def not_replaced(self, pods: Sequence[Pod]) -> list[Hazard]:
+        return [_about(pod, "not-replaced", why) for pod, why in self._controllers.not_replacing(pods)]
+
+    def if_deleted(self, pods: Sequence[Pod]) -> list[Hazard]:
+        """What it would cost to delete these pods against their budgets. An eviction may be harmless."""
+        return [
+            _about(pod, "jobs", why, grave=True) for pod, why in self._jobs.endangered(pods, deleted=True)
+        ]
 
     def alone(self, node: Node) -> list[Hazard]:
         """What stands against this Node going, wherever its pods would move to. It looks for no room."""
@@ -122,10 +148,10 @@ class HazardFinder:
         name, annotations = node.name, node.metadata.annotations
         if is_control_plane(node, pods):
             yield Hazard("control-plane", name, name, grave=True)
-        for key in (SCALE_DOWN_DISABLED, *_DO_NOT_DISRUPT):
+        for key in _DO_NOT_DISRUPT if SHIELDED in annotations else (SCALE_DOWN_DISABLED, *_DO_NOT_DISRUPT):
             if annotations.get(key, "").lower() == "true":
                 yield Hazard("protected", f"node {name} ({key})", name, grave=True)
-        for volume in self._pinned_to(node):
+        for volume in self._pinned.to(node):
             claim = volume.spec.claim_ref
             whose = f" (claim {claim.namespace}/{claim.name})" if claim else ""
             yield Hazard("local-data", f"volume {volume.name}{whose} on {name}", name, grave=True)
@@ -145,35 +171,12 @@ class HazardFinder:
                 yield _about(pod, "local-data", "emptyDir" if mount.empty_dir else "hostPath")
                 break
         for volume in self._layout.volumes_of(pod):
-            if volume.spec.local or volume.spec.host_path or _node_requirements(volume):
+            if self._pinned.lives_on_a_node(volume):
                 yield _about(pod, "local-data", f"volume {volume.name}", grave=True)
 
     @cached_property
-    def _volumes_by_label(self) -> dict[tuple[str, str] | None, list[Volume]]:
-        """The volumes that live on nodes, by each label that can name such a node. None holds the rest."""
-        index: dict[tuple[str, str] | None, list[Volume]] = defaultdict(list)
-        for volume in self._layout.volumes:
-            naming = _node_requirements(volume)
-            for requirement in naming:
-                for value in requirement.values:
-                    index[requirement.key, value].append(volume)
-            if not naming and volume.spec.node_affinity.required:
-                if volume.spec.local or volume.spec.host_path:
-                    index[None].append(volume)
-                # A storage driver may name the node under a key that we have never heard of.
-                for value in {value for one in _requirements(volume) for value in one.values}:
-                    index["", value].append(volume)
-        return index
-
-    def _pinned_to(self, node: Node) -> list[Volume]:
-        if not (index := self._volumes_by_label):
-            return []
-        labels = node.metadata.labels
-        names = (("metadata.name", node.name), ("", node.name), ("", labels.get(HOSTNAME_LABEL, node.name)))
-        found = {
-            volume.name: volume for key in (*labels.items(), *names, None) for volume in index.get(key, ())
-        }
-        return [v for v in found.values() if (where := v.spec.node_affinity.required) and where.matches(node)]
+    def _pinned(self) -> PinnedVolumes:
+        return PinnedVolumes(self._layout.volumes, self._layout.nodes)
 
     def _held_by_budgets(
         self, pods: Sequence[Pod], homeless: Collection[str]
@@ -188,7 +191,7 @@ class HazardFinder:
         for pod, budgets in covered:
             for budget in budgets:
                 if len(budgets) > 1:
-                    why = "Kubernetes evicts no pod that has two budgets"
+                    why = f"Kubernetes never evicts a pod under {len(budgets)} budgets, so narrow a selector"
                 elif _cannot_hold(budget, pod, lost_for_good[budget.key]):
                     why = _numbers(budget, lost_for_good[budget.key])
                 else:
@@ -218,18 +221,3 @@ def _numbers(budget: Budget, lost_for_good: int) -> str:
     status = budget.status
     lost = f", and {lost_for_good} would not come back" if lost_for_good else ""
     return f"it needs {status.desired_healthy} healthy pods and has {status.current_healthy}{lost}"
-
-
-def _requirements(volume: Volume) -> list[Requirement]:
-    required = volume.spec.node_affinity.required
-    terms = required.node_selector_terms if required else ()
-    return [one for term in terms for one in (*term.match_expressions, *term.match_fields)]
-
-
-def _node_requirements(volume: Volume) -> list[Requirement]:
-    """Those that name single nodes. Local storage drivers use keys such as `topology.topolvm.io/node`."""
-    return [
-        one
-        for one in _requirements(volume)
-        if one.operator == "In" and one.key.lower().endswith(("name", "node", "nodeid", "node-id", "host"))
-    ]

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from nodeops.errors import ignoring
 from nodeops.kube.client import Kube
-from nodeops.kube.objects import Fields, Object, Pod
+from nodeops.kube.objects import Condition, Fields, Object, Pod, is_true
 from nodeops.kube.resources import Resource
 
 INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
@@ -37,6 +37,9 @@ class FailurePolicy(Fields, frozen=True):
 
 
 class JobSpec(Fields, frozen=True):
+    parallelism: int = 1
+    completions: int | None = None
+    suspend: bool = False
     backoff_limit: int = 6
     backoff_limit_per_index: int | None = None
     pod_failure_policy: FailurePolicy = FailurePolicy()
@@ -48,6 +51,8 @@ class Uncounted(Fields, frozen=True):
 
 class JobStatus(Fields, frozen=True):
     failed: int = 0
+    succeeded: int = 0
+    conditions: tuple[Condition, ...] = ()
     uncounted_terminated_pods: Uncounted = Uncounted()
 
 
@@ -73,8 +78,24 @@ class Jobs:
         self._kube = kube
         self._namespaces: dict[str, dict[str, Job] | None] = {}
 
-    def endangered(self, pods: Sequence[Pod]) -> Iterator[tuple[Pod, str]]:
-        """The pods whose work may fail for good if all of these are evicted, each with the reason."""
+    def wanted_pods(self, namespace: str, uid: str) -> int | None:
+        """How many pods this Job wants running now, or None if it may not be read."""
+        if (jobs := self._in(namespace)) is None:
+            return None
+        job = jobs.get(uid)
+        if (
+            not job
+            or job.spec.suspend
+            or any(is_true(job.status.conditions, end) for end in ("Complete", "Failed"))
+        ):
+            return 0
+        spec, succeeded = job.spec, job.status.succeeded
+        if spec.completions is None:  # Then the first success ends the whole Job.
+            return 0 if succeeded else spec.parallelism
+        return min(spec.parallelism, spec.completions - succeeded)
+
+    def endangered(self, pods: Sequence[Pod], deleted: bool = False) -> Iterator[tuple[Pod, str]]:
+        """The pods whose work may fail for good if all of these are evicted or deleted, with the reason."""
         owned = [(pod, owner) for pod in pods if runs_once(pod) and (owner := pod.controller)]
         evictions = Counter(owner.uid for _, owner in owned)
         for pod, owner in owned:
@@ -82,7 +103,9 @@ class Jobs:
                 yield pod, f"its {owner.kind} may not run it again"
             elif (jobs := self._in(pod.metadata.namespace)) is None:
                 yield pod, "the permission to list Jobs is missing, so its retries are not known"
-            elif (job := jobs.get(owner.uid)) and (why := _why_it_fails(job, pod, evictions[owner.uid])):
+            elif (job := jobs.get(owner.uid)) and (
+                why := _why_it_fails(job, pod, evictions[owner.uid], deleted)
+            ):
                 yield pod, f"Job {job.name} {why}"
 
     def _in(self, namespace: str) -> dict[str, Job] | None:
@@ -94,8 +117,8 @@ class Jobs:
         return self._namespaces[namespace]
 
 
-def _why_it_fails(job: Job, pod: Pod, evictions: int) -> str | None:
-    action = _action_on_eviction(job.spec.pod_failure_policy)
+def _why_it_fails(job: Job, pod: Pod, evictions: int, deleted: bool) -> str | None:
+    action = _action_on_eviction(job.spec.pod_failure_policy, deleted)
     if action == "Ignore":
         return None
     if action != "Count":
@@ -109,10 +132,11 @@ def _why_it_fails(job: Job, pod: Pod, evictions: int) -> str | None:
     return None
 
 
-def _action_on_eviction(policy: FailurePolicy) -> str:
+def _action_on_eviction(policy: FailurePolicy, deleted: bool) -> str:
     """The first rule that matches decides. We cannot know the exit code, so it only counts against us."""
     for rule in policy.rules:
-        if PodCondition("DisruptionTarget") in rule.on_pod_conditions:
+        # Only an eviction sets this condition. A plain deletion does not.
+        if not deleted and PodCondition("DisruptionTarget") in rule.on_pod_conditions:
             return rule.action
         codes = rule.on_exit_codes
         may_match = codes and any((code in codes.values) == (codes.operator == "In") for code in _KILLED)

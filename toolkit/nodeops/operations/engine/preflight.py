@@ -12,7 +12,7 @@ from nodeops.operations.engine import cordons, lock, stored_state
 from nodeops.operations.engine.cluster_state import ClusterState
 from nodeops.operations.engine.hazards import Assessment, to_evict, tolerates_cordon, unschedulable
 from nodeops.operations.engine.procedure import Procedure
-from nodeops.operations.engine.risks import RISKS, ApplyOptions, Hazard
+from nodeops.operations.engine.risks import RISKS, ApplyOptions, Hazard, accepting
 from nodeops.operations.engine.step import Review, Step
 from nodeops.operations.engine.stored_state import Run
 from nodeops.providers.base import RestartsControlPlane
@@ -56,6 +56,7 @@ def preflight(
         of_request,
         *each(lambda step: step.review(cluster), steps),
         Review((*denied.result(), *may_not_delete), notes, cost.hazards),
+        Review(hazards=cost.if_deleted if options.breakable_budgets else ()),
         _already_stranded(cluster, resumes) if departures else Review(),
     )
     risks = _judge(review.hazards, cost, options)
@@ -81,7 +82,7 @@ def _judge(hazards: Sequence[Hazard], cost: Assessment, options: ApplyOptions) -
             f"{name}: {risk.found}: {some(subjects[name], len(subjects[name]) if name == 'budgets' else 5)}."
         )
         if not options.allows(name):
-            blockers.append(f"{found} {risk.way_out} To accept that {risk.cost}, add {name} to `allow`.")
+            blockers.append(f"{found} {accepting(name)}")
         elif name != "budgets":
             notes.append(f"Allowed {found}")
         else:

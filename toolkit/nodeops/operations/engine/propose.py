@@ -137,7 +137,7 @@ def _refuse_if_busy(
 def _finish_or_abandon(cluster: ClusterState, run: Run, here: Mapping[str, object]) -> str:
     refuse_if_held(cluster.kube)  # If it is still running, that is the thing to say.
     group = next((then.name for then in run.before.values()), None)
-    finish = _command(run.request.runbook, {**run.request.parameters, **here})
+    finish = _command(run.request.runbook, {**run.request.parameters, "allow": run.allow, **here})
     return f"Finish it with `{finish}`, or give it up with `{_command('abandon', {'group': group, **here})}`."
 
 

@@ -39,6 +39,11 @@ RISKS = {
         "Choose other nodes, or move these pods yourself.",
         "pods are evicted without proof of room (the node stays if they do not become Ready)",
     ),
+    "not-replaced": Risk(
+        "The controllers of these pods would not replace them",
+        "Mend that first. If a dead node is the cause, remove that node alone.",
+        "workloads are left with fewer pods",
+    ),
     "budgets": Risk(
         "These PodDisruptionBudgets would refuse the evictions",
         "Loosen them, or choose other nodes. If a budget opens once its node is cordoned, allow "
@@ -75,6 +80,11 @@ RISKS = {
         "Move them to a group that stays up.",
         "turnup may not work",
     ),
+    "turned-down": Risk(
+        "These groups are turned down",
+        "`turnup` restores their sizes, and the autoscaling that the turndown paused.",
+        "the autoscaler may grow a group that is turned down",
+    ),
 }
 
 # Every word that `allow` takes, each with what it accepts.
@@ -93,6 +103,11 @@ class Hazard(Record, frozen=True):
     grave: bool = False  # Even when its risk is allowed, a shrink takes this node last.
 
 
+def accepting(risk: str) -> str:
+    """What to do about a risk that is not allowed."""
+    return f"{RISKS[risk].way_out} To accept that {RISKS[risk].cost}, add {risk} to `allow`."
+
+
 class ApplyOptions(Record, frozen=True):
     """How much risk the operator accepts, and how long they will wait."""
 
@@ -104,7 +119,7 @@ class ApplyOptions(Record, frozen=True):
     def allows(self, risk: str) -> bool:
         if risk == "budgets" and ("wait-for-budgets" in self.allow or self.breakable_budgets):
             return True
-        return risk in self.allow or (risk == "unknown-room" and "no-room" in self.allow)
+        return risk in self.allow or (risk in ("unknown-room", "not-replaced") and "no-room" in self.allow)
 
     @property
     def breakable_budgets(self) -> frozenset[str]:

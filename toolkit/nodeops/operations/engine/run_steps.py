@@ -13,7 +13,7 @@ from dataclasses import replace
 from nodeops.errors import Cancelled, Failed, NodeopsError, OutcomeUnknown
 from nodeops.operations.engine.cluster_state import ClusterState, before
 from nodeops.operations.engine.context import Inconclusive, Moved, StepContext
-from nodeops.operations.engine.cordons import release_nodes
+from nodeops.operations.engine.cordons import release_left_behind, release_nodes
 from nodeops.operations.engine.lock import LockLost
 from nodeops.operations.engine.outcome import Progress, StepResult, StepState
 from nodeops.operations.engine.plan import OnProgress
@@ -45,6 +45,14 @@ def draining_groups(run: Run) -> list[str]:
     return list(dict.fromkeys(step.group for step in flatten(restore(run.stages)) if step.removes()))
 
 
+def reopen_undoable_steps(context: StepContext, run: Run) -> None:
+    """Call this before an undo. If that is cut short, whoever resumes the run must do these steps again."""
+    steps = flatten(restore(run.stages))
+    context.store.update_run(
+        run.id, lambda now: {"done": tuple(n for n in now.done if type(steps[n]).undo is Step.undo)}
+    )
+
+
 class Runner:
     def __init__(self, context: StepContext, procedure: Procedure, run: Run, report: OnProgress) -> None:
         self._context = context
@@ -55,6 +63,8 @@ class Runner:
         self._steps = flatten(self._stages)
         self._done = set(run.done)
         self._doubts = [threading.Event() for _ in self._steps]
+        for doubt in self._doubts if run.seconds_in_doubt(context.kube.now()) else ():
+            doubt.set()
         self._errors: list[NodeopsError] = []
         self.results = [
             _result(step, "done", detail="earlier") if number in self._done else _result(step, "pending")
@@ -119,12 +129,17 @@ class Runner:
             if not errors and (unmet := self._unmet()):
                 errors.append(Moved(f"Every step has run, but the request does not hold. {' '.join(unmet)}"))
             if not errors:
+                release_left_behind(context, self._run.before)
                 context.store.close_run(self._run, "done")
                 return None
+            if any(isinstance(error, OutcomeUnknown) for error in errors) and self._in_doubt:
+                now = context.kube.now()
+                context.store.update_run(self._run.id, lambda _: {"unanswered": now})
             if not context.store.read().run(self._run.id):
                 advice = ""  # It keeps no run of its own, and its steps have said what to do.
             elif left := self._nothing_to_resume():
                 release_nodes(context, draining_groups(self._run))
+                reopen_undoable_steps(context, self._run)
                 for step in reversed(self._steps):
                     step.undo(context)
                 context.store.close_run(self._run, "failed")
@@ -133,6 +148,10 @@ class Runner:
             errors = [*errors, error]
         kind = next((kind for kind in _STATES if any(isinstance(error, kind) for error in errors)), Failed)
         return kind(" ".join(dict.fromkeys(f"{str(error).rstrip('.')}." for error in errors)), advice)
+
+    @property
+    def _in_doubt(self) -> bool:
+        return any(doubt.is_set() for doubt in self._doubts)
 
     def _unmet(self) -> list[str]:
         """What a fresh read shows to be missing from the request, whatever the steps did."""
@@ -149,7 +168,7 @@ class Runner:
     def _nothing_to_resume(self) -> str | None:
         """If a failed run can be closed, a sentence on what it leaves."""
         restored = all(number in self._done for number, step in enumerate(self._steps) if step.always)
-        if not restored or any(doubt.is_set() for doubt in self._doubts):
+        if not restored or self._in_doubt:
             return None
         if self._run.restarts:
             return "The drill has cleaned up after itself."

@@ -4,6 +4,7 @@ It is one JSON document in one ConfigMap. It is written only under the lock, and
 Users keep it across releases: add fields with defaults, or raise VERSION and migrate.
 """
 
+import functools
 import hashlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -28,6 +29,7 @@ KEY = "state.json"
 VERSION = 1
 # Kubernetes allows a ConfigMap 1 MiB. No new run may fill more than this, so open ones have room to finish.
 MOST_BYTES = 950_000
+LANDING_SECONDS = 120.0
 ENDED_KEPT = 50
 RIGHTS = (*CONFIG_MAPS.rights("get patch", NAMESPACE, NAME), *CONFIG_MAPS.rights("create", NAMESPACE))
 
@@ -88,6 +90,11 @@ class Run(Record, frozen=True, kw_only=True):
     left_out: tuple[str, ...] = ()  # What its plan said of the parts of the request that it does not do.
     growth: dict[str, Growth] = {}  # By group, while its successors are on their way.
     successors: dict[str, dict[str, str]] = {}  # By group, the new instance for each victim of this round.
+    unanswered: datetime | None = None  # When it last ended with a write that was not seen to land.
+
+    def seconds_in_doubt(self, now: datetime) -> float:
+        """For how much longer we reckon that its unanswered write may land."""
+        return max(0, LANDING_SECONDS - (now - self.unanswered).total_seconds()) if self.unanswered else 0
 
     def __str__(self) -> str:
         return f"{self.request.runbook} that {self.who} began at {self.started:%Y-%m-%d %H:%M} UTC"
@@ -108,6 +115,7 @@ class Down(Record, frozen=True, kw_only=True):
     zones: dict[str, int] = {}
     resume: bool  # Whether it was turndown that paused autoscaling.
     left_at: int | None = None  # The size that a finished turndown left. A larger one is someone else's.
+    idle: tuple[str, ...] = ()  # The instances that had no Ready Node before turnup began to grow it.
 
 
 class Stopped(Record, frozen=True):
@@ -150,6 +158,7 @@ def digest(value: object) -> str:
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]
 
 
+@functools.lru_cache(maxsize=32_768)
 def short_id(identifier: str) -> str:
     """Enough to recognise an instance or a pod among thousands, in a quarter of the space."""
     return digest(identifier)[:10]

@@ -7,12 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from nodeops.operations.engine.cluster_state import ClusterState
+from nodeops.operations.engine.cordons import left_behind
 from nodeops.operations.engine.procedure import Draft, Procedure
 from nodeops.operations.engine.risks import ApplyOptions
 from nodeops.operations.engine.step import Step, flatten, restore
 from nodeops.operations.engine.stored_state import Run
 from nodeops.operations.procedures.autoscaling import resume_steps
-from nodeops.operations.steps.abandon import Abandon
+from nodeops.operations.steps.abandon import Abandon, Uncordon
 from nodeops.operations.steps.autoscaling import StartAutoscaler
 from nodeops.operations.steps.saved_size import Forget
 
@@ -38,9 +39,10 @@ class AbandonRuns(Procedure):
         if lost := {g: name for g, name in saved.items() if self.group in (g, name) and not cluster.find(g)}:
             starting = [step for step in resume_steps(stored, lost) if isinstance(step, StartAutoscaler)]
             return Draft(stages=[starting, [Forget(group=group, name=name) for group, name in lost.items()]])
-        if self.group:
-            cluster.membership.group(self.group)  # A name that means nothing is an error.
-        return Draft(notes=["No run is unfinished."])
+        views = [cluster.membership.group(self.group)] if self.group else cluster.membership.groups
+        cordoned = left_behind(stored, cluster.membership.nodes)
+        steps = [Uncordon(group=v.group.id, name=v.group.name) for v in views if v.group.id in cordoned]
+        return Draft(stages=[steps], notes=["No run is unfinished."])
 
     def unmet(self, cluster: ClusterState, steps: Sequence[Step]) -> Iterator[str]:
         return (f"There is an unfinished {run}." for run in self._runs(cluster))

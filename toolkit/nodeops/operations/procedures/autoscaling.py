@@ -7,7 +7,7 @@ from nodeops.errors import InputError, Refused
 from nodeops.membership.records import GroupView
 from nodeops.operations.engine.cluster_state import ClusterState
 from nodeops.operations.engine.procedure import Draft, Procedure
-from nodeops.operations.engine.risks import ApplyOptions
+from nodeops.operations.engine.risks import ApplyOptions, accepting
 from nodeops.operations.engine.step import Step
 from nodeops.operations.engine.stored_state import Stopped, StoredState
 from nodeops.operations.steps.abandon import Abandon, TakeOver
@@ -82,12 +82,9 @@ class ResumeAutoscaling(Procedure):
 
     def draft(self, cluster: ClusterState, options: ApplyOptions) -> Draft:
         stored, named = cluster.stored, self._names(cluster)
-        if down := [
-            name for group, name in named.items() if group in stored.down and stored.is_paused(group)
-        ]:
-            raise Refused(
-                f"{some(down)} is turned down", "`turnup` restores its size and its autoscaling together."
-            )
+        down = {group: saved.name for group, saved in stored.down.items() if stored.is_paused(group)}
+        if (refused := [down[g] for g in named if g in down]) and not options.allows("turned-down"):
+            raise Refused(f"{some(refused)} is turned down", accepting("turned-down"))
         taken_over, notes = take_over(stored, self.RUNBOOK, named if self.groups else None)
         half_paused = [
             Abandon.of(run)
@@ -96,6 +93,9 @@ class ResumeAutoscaling(Procedure):
             if not self.groups or (run.before and run.before.keys() <= named.keys())
         ]
         stages = [[*taken_over, *half_paused], resume_steps(stored, named)]
+        if down and not self.groups:
+            staying = f"Autoscaling stays off for what is turned down: {some(down.values())}. Run `turnup`."
+            return Draft(stages=stages, notes=notes, left_out=[staying])
         return Draft(
             stages=stages,
             notes=notes if any(stages) else ["There is nothing that nodeops has paused to resume."],
@@ -159,8 +159,10 @@ def pause_steps(cluster: ClusterState, views: Sequence[GroupView]) -> list[Step]
     if not found and any(group.autoscaled for group in by_flags):
         problem = "The autoscaler reports on this cluster, but we cannot find its Deployment to stop it"
         raise Refused(problem, "Stop it where it runs. If it is gone, delete its status ConfigMap.")
-    # Groups that are paused already are left out, so that an undo does not release them.
-    ids = tuple(group.id for group in by_flags if not cluster.stored.is_paused(group.id))
+    # Groups that are paused already are left out, so that an undo does not release them. If someone has
+    # started the autoscaler since, none is.
+    running = bool(found and found.replicas)
+    ids = tuple(group.id for group in by_flags if running or not cluster.stored.is_paused(group.id))
     if found and (found.replicas or (cluster.stored.stopped and ids)):
         steps.append(StopAutoscaler(deployment=Stopped(found.namespace, found.name, found.replicas, ids)))
     return steps

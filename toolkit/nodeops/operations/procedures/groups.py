@@ -14,7 +14,7 @@ from nodeops.operations.engine.risks import ApplyOptions
 from nodeops.operations.engine.step import Step
 from nodeops.operations.procedures.autoscaling import pause_steps, resume_steps
 from nodeops.operations.steps.autoscaling import StartAutoscaler, owns_bounds
-from nodeops.operations.steps.group import CreateGroup, DeleteGroup, SetLabels, group_named
+from nodeops.operations.steps.group import CreateGroup, DeleteGroup, SetLabels, group_named, is_made_to
 from nodeops.operations.steps.remove import shrink_steps
 
 _GROUP_NAME = re.compile(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?")
@@ -33,8 +33,14 @@ class Create(Procedure):
     def draft(self, cluster: ClusterState, options: ApplyOptions) -> Draft:
         spec, notes = self.spec, list[str]()
         _check_spec(spec)
-        if group_named(cluster, spec.name):
-            if (last := cluster.stored.last_ending(self.request)) and last.outcome == "done":
+        for run in cluster.stored.open:
+            if run.request.runbook == self.RUNBOOK and run.request.parameters["group"] == spec.name:
+                advice = f"Finish it with the same request, or run `abandon` for {spec.name}."
+                raise Refused(f"{spec.name} has an unfinished {run}", advice)
+        if made := group_named(cluster, spec.name):
+            last = cluster.stored.last_ending(self.request)
+            as_asked = is_made_to(spec, made) and (made.autoscaled or made.target == spec.size)
+            if last and last.outcome == "done" and as_asked:
                 return Draft(notes=[f"{spec.name} was already created."])
             raise Refused(f"There is already a group {spec.name}", "Scale it, or choose another name.")
         neighbours = [view for view in cluster.membership.groups if view.source == "cloud"]

@@ -15,6 +15,7 @@ from nodeops.operations.procedures.autoscaling import distinct_groups, pause_ste
 from nodeops.operations.procedures.shrinking import require_settled
 from nodeops.operations.procedures.victims import in_order, spared
 from nodeops.operations.steps.remove import shrink_steps
+from nodeops.operations.steps.resize import idle_instances
 from nodeops.operations.steps.saved_size import SaveSize
 from nodeops.providers.base import NeedsController
 
@@ -41,15 +42,12 @@ class Turndown(Procedure):
         removing: list[Step] = []
         notes, left_out = [], []
         for view in views:
-            group, earlier, kept = (
-                view.group,
-                cluster.stored.down.get(view.group.id),
-                self._kept(cluster, view),
-            )
+            group, kept = view.group, self._kept(cluster, view)
+            earlier = _still_saved(view, cluster.stored.down.get(group.id))
             require_settled(view, len(kept))
             left_out += [f"{name} stays: it {why}." for name, why in kept.items()]
             steps = shrink_steps(view, in_order(cluster, view, kept), len(kept))
-            if earlier:
+            if earlier and earlier == cluster.stored.down[group.id]:
                 notes.append(f"{group.name} is already turned down. Its saved size stays {earlier.size}.")
                 if not steps and group.id not in paused:
                     continue
@@ -79,12 +77,11 @@ class Turndown(Procedure):
     def unmet(self, cluster: ClusterState, steps: Sequence[Step]) -> Iterator[str]:
         yield from super().unmet(cluster, steps)
         yield from still_autoscaled(cluster, self.groups)
-        changed = {step.group for step in steps}
         for view in distinct_groups(cluster, self.groups):
             if view.group.id not in cluster.stored.down:
                 yield f"No size is saved for {view.group.name}."
-            elif view.group.id not in changed and target_of(view) > len(self._kept(cluster, view)):
-                yield f"{view.group.name} has grown to {view.group.target}."
+            elif target_of(view) > len(self._kept(cluster, view)):
+                yield f"{view.group.name} is at {view.group.target}, and still has nodes that should go."
 
     def _kept(self, cluster: ClusterState, view: GroupView) -> dict[str, str]:
         """The members that stay, each with the reason. One that `nodes` names is not spared."""
@@ -97,5 +94,18 @@ class Turndown(Procedure):
 
 def _as_it_is(view: GroupView) -> Down:
     group = view.group
-    place = (group.provider, group.place)
-    return Down(name=group.name, place=place, size=target_of(view), zones=group.zones, resume=False)
+    return Down(
+        name=group.name,
+        place=(group.provider, group.place),
+        size=target_of(view),
+        zones=group.zones,
+        resume=False,
+        idle=idle_instances(view),
+    )
+
+
+def _still_saved(view: GroupView, down: Down | None) -> Down | None:
+    """A group that has outgrown its saved size, after a run that did not finish, is back in service."""
+    if down and down.left_at is None and target_of(view) > down.size:
+        return msgspec.structs.replace(_as_it_is(view), resume=down.resume)
+    return down

@@ -19,7 +19,7 @@ from nodeops.operations.engine.stored_state import Down, Run
 from nodeops.operations.procedures.autoscaling import distinct_groups, resume_steps, take_over
 from nodeops.operations.procedures.turndown import Turndown
 from nodeops.operations.steps.abandon import Abandon
-from nodeops.operations.steps.resize import Resize
+from nodeops.operations.steps.resize import Resize, idle_instances
 from nodeops.operations.steps.saved_size import SaveSize
 from nodeops.text import some
 
@@ -56,6 +56,13 @@ class Turnup(Procedure):
             for v in overtaken
         ]
         resuming = {view.group.id: view.group.name for view in found if saved[view.group.id].resume}
+        if paused := [
+            v.group.name for v in found if stored.is_paused(v.group.id) and v.group.id not in resuming
+        ]:
+            left_out.append(
+                f"Autoscaling stays off for {some(paused)}, which was paused before the turndown. "
+                "`resume-autoscaling` turns it on."
+            )
         stages: list[Sequence[Step]] = [
             [*taken_over, *stuck],
             [step for view in found for step in _grow_back(view, saved[view.group.id])],
@@ -110,7 +117,8 @@ def _set_by_someone_else(view: GroupView, down: Down) -> bool:
 def _grow_back(view: GroupView, down: Down) -> list[Step]:
     if _set_by_someone_else(view, down) or (down.left_at is not None and down.size <= target_of(view)):
         return []
-    changing = SaveSize(
-        group=view.group.id, name=view.group.name, down=msgspec.structs.replace(down, left_at=None)
-    )
-    return [changing, Resize.growing(view, None, down.size, down.zones)]
+    # What an earlier turnup has ordered is still awaited, however long it has had no Node.
+    idle = down.idle if down.left_at is None else idle_instances(view)
+    changing = msgspec.structs.replace(down, left_at=None, idle=idle)
+    growing = msgspec.structs.replace(Resize.growing(view, None, down.size, down.zones), idle=idle)
+    return [SaveSize(group=view.group.id, name=view.group.name, down=changing), growing]

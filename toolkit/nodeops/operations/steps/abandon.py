@@ -9,11 +9,13 @@ from nodeops.errors import ApiError, Failed, NodeopsError, OutcomeUnknown, ReadF
 from nodeops.operations.engine import cordons
 from nodeops.operations.engine.cluster_state import ClusterState
 from nodeops.operations.engine.context import StepContext
-from nodeops.operations.engine.run_steps import draining_groups
+from nodeops.operations.engine.run_steps import draining_groups, reopen_undoable_steps
 from nodeops.operations.engine.step import Review, Step, flatten, restore
-from nodeops.operations.engine.stored_state import Run
-from nodeops.text import some
+from nodeops.operations.engine.stored_state import LANDING_SECONDS, Run
+from nodeops.text import some, span
 from nodeops.waiting import check_cancelled, each
+
+WAITED = f"{span(LANDING_SECONDS)} after it ended"
 
 
 class Abandon(Step, frozen=True, kw_only=True, tag="abandon"):
@@ -49,14 +51,21 @@ class Abandon(Step, frozen=True, kw_only=True, tag="abandon"):
             return Review()
 
         kept = "It restores no size. What a turndown saved is kept for `turnup`."
-        notes = (*(f"It will also: {step}." for step in owed), kept)
+        notes = [*(f"It will also: {step}." for step in owed), kept]
+        if cordoned and run.seconds_in_doubt(cluster.kube.now()):
+            notes.append(f"A write of that run may yet land, so its nodes stay cordoned until {WAITED}.")
         denied = cluster.kube.denied(cordons.RIGHTS) if cordoned else ()
-        return Review.of(Review(denied, notes), *each(blockers_of, checks))
+        return Review.of(Review(denied, tuple(notes)), *each(blockers_of, checks))
 
     def run(self, context: StepContext) -> None:
         """What can never be put back is only reported, or the run would block its groups for good."""
         if not (run := context.store.read().run(self.run_id)):
             return
+        doubt = run.seconds_in_doubt(context.kube.now())
+        if doubt and cordons.cordoned_by(run.id, context.cluster.membership.nodes, draining_groups(run)):
+            context.tell(f"waiting until {WAITED}, in case its unanswered write lands", None)
+            context.clock.sleep(doubt)
+        reopen_undoable_steps(context, run)
         theirs, errors = replace(context, run_id=run.id, resumed=True), list[NodeopsError]()
         release = partial(cordons.release_nodes, groups=draining_groups(run))
         undoing = (step.undo for step in reversed(flatten(restore(run.stages))))
@@ -74,6 +83,17 @@ class Abandon(Step, frozen=True, kw_only=True, tag="abandon"):
         context.store.close_run(run, "abandoned")
         if errors:
             raise Failed(f"The {self.name} is abandoned, but not all was put back: {why}")
+
+
+class Uncordon(Step, frozen=True, kw_only=True, tag="uncordon"):
+    def __str__(self) -> str:
+        return f"Lift the cordons and delete marks that an earlier run left in {self.name}"
+
+    def review(self, cluster: ClusterState) -> Review:
+        return Review.of(Review(cluster.kube.denied(cordons.RIGHTS)), _review_unmarking(self.group, cluster))
+
+    def run(self, context: StepContext) -> None:
+        cordons.release_left_behind(context, [self.group])
 
 
 class TakeOver(Step, frozen=True, kw_only=True, tag="take-over"):

@@ -4,24 +4,26 @@ Whatever is on a node is judged again before it is evicted, because pods arrive 
 a plan is made. A pod that tolerates the cordon is evicted once: its replacement may come straight back.
 """
 
-from collections import Counter
-from collections.abc import Sequence
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from nodeops.errors import Busy, Failed, TimedOut
+from nodeops.errors import Busy, TimedOut
 from nodeops.freshness import fresh_checks
-from nodeops.kube.fit import Layout
+from nodeops.kube.fit import Departure, Layout
 from nodeops.kube.objects import Node, Pod
+from nodeops.kube.read_layout import read_layout
 from nodeops.kube.resources import NODES, PODS, UNFINISHED
 from nodeops.operations.engine.context import StepContext
 from nodeops.operations.engine.hazards import HazardFinder, to_evict, tolerates_cordon
-from nodeops.operations.engine.jobs import Jobs, runs_once
-from nodeops.operations.engine.risks import RISKS
 from nodeops.operations.engine.stored_state import Workload
 from nodeops.operations.steps import replacements
-from nodeops.operations.steps.evict import budgets_of, evict_all, may_break
+from nodeops.operations.steps.evict import budgets_of, evict_all, may_break, refuse_new_risks
 from nodeops.text import count, some, span
 from nodeops.waiting import each
 
+OPENING_SECONDS = 120.0  # For a new Node's start-up taints to come off, once it is Ready.
 MANY_NODES = 200  # Above this, one list of all pods costs less than a list for each node.
 
 
@@ -36,7 +38,8 @@ class Drainer:
         self._disturbed: set[str] = set()  # The UIDs of the controllers that have had a pod evicted.
 
     def read_volumes(self) -> None:
-        self._volumes = Layout((), (), self._context.volumes.submit(None))
+        volumes = self._context.volumes.submit(None)
+        self._volumes = Layout(self._context.nodes.latest() if volumes else (), (), volumes)
 
     def drain(self, nodes: Sequence[Node]) -> None:
         """Evict their pods within their budgets, and see the replacements Ready."""
@@ -45,8 +48,13 @@ class Drainer:
         self._refuse_new_risks(nodes, pods)  # Before anything is evicted for nothing.
         if self._first_seen is None:
             self._first_seen = {pod.metadata.uid for pod in pods}
+        awaited = defaultdict(set)
+        for pod in self._to_move(pods):
+            if pod.controller and replacements.is_awaited(self._context, pod):
+                awaited[pod.spec.node_name].add(pod.controller.uid)
         for node in nodes:
-            self._drain_node(node.name)
+            with self._turn_to_move(awaited[node.name], node.name):
+                self._drain_node(node.name)
             self._context.tell("drained", node.name)
 
     def objection(self, nodes: Sequence[Node]) -> str | None:
@@ -59,26 +67,55 @@ class Drainer:
             return f"pods keep arriving: {some(pod.key for pod in left)}"
         return None
 
-    def await_budgets_of_returned_pods(self, nodes: Sequence[Node]) -> None:
-        """Pods that came back stop with their node, with no eviction, so we must keep their budgets."""
-        if not self._disturbed:
+    def await_room(self, nodes: Sequence[Node]) -> None:
+        """Judge room again, now that the real successors are there. A new Node may need time to open up."""
+        context = self._context
+        if context.options.allows("no-room") or not self._to_move(self._pods_on(nodes)):
             return
-        for _ in self._context.clock.polls(self._context.options.drain_timeout):
-            returned = [pod for pod in to_evict(self._pods_on(nodes)) if self._has_returned(pod)]
-            covering = budgets_of(self._kube, [pod for pod in returned if pod.ready])
-            losses = Counter(budget.key for budgets in covering.values() for budget in budgets)
-            allowed = {
-                one.key: one.status.disruptions_allowed for each_ in covering.values() for one in each_
-            }
-            closed = [budget for budget, lost in losses.items() if lost > allowed[budget]]
-            if not closed or may_break(self._context, closed):
-                for pod in returned:
-                    self._context.note(f"{pod.key} came back to {pod.spec.node_name}, and stops with it.")
+        for _ in context.clock.polls(min(OPENING_SECONDS, context.options.timeout), slowest=20):
+            finder = HazardFinder(read_layout(self._kube, context.fresh_nodes()), self._kube)
+            hazards = finder.without_room([Departure(node) for node in nodes])
+            if all(context.options.allows(hazard.risk) for hazard in hazards):
                 return
+        refuse_new_risks(context, hazards)
+
+    def returned_pods(self, nodes: Sequence[Node]) -> list[Pod]:
+        """Those that came back after an eviction. They stop with their node."""
+        return list(filter(self._has_returned, to_evict(self._pods_on(nodes)))) if self._disturbed else []
+
+    def await_budgets_of_returned_pods(self, nodes: Sequence[Node]) -> list[Pod]:
+        """No eviction will keep the budgets of the pods that came back, so we must. Returns those pods."""
+        for poll, _ in enumerate(self._context.clock.polls(self._context.options.drain_timeout)):
+            returned = self.returned_pods(nodes)
+            covering = budgets_of(self._kube, [pod for pod in returned if pod.ready])
+            budgets = [budget for of_pod in covering.values() for budget in of_pod]
+            losses = Counter(budget.key for budget in budgets)
+            closed = {one.key for one in budgets if losses[one.key] > one.status.disruptions_allowed}
+            if not closed or may_break(self._context, closed, returned[0].spec.node_name):
+                return returned
+            if poll == 0:
+                self._context.tell(f"pods came back, and are held by disruption budget {some(closed)}", None)
         raise TimedOut(
             f"Pods that tolerate the cordon came back, and disruption budget {some(closed)} needs them",
             "Keep them off these nodes with an affinity, or loosen the budget.",
         )
+
+    @contextmanager
+    def _turn_to_move(self, controllers: set[str], node: str) -> Iterator[None]:
+        """Groups drain in parallel, but a workload loses the pods of only one node at a time."""
+        drains = self._context.drains
+        for poll, _ in enumerate(self._context.clock.polls(math.inf, slowest=1)):
+            with drains.moving_lock:
+                if drains.moving.isdisjoint(controllers):
+                    drains.moving.update(controllers)
+                    break
+            if poll == 0:
+                self._context.tell("waiting for another node's drain, which moves the same workload", node)
+        try:
+            yield
+        finally:
+            with drains.moving_lock:
+                drains.moving.difference_update(controllers)
 
     def _drain_node(self, name: str) -> None:
         context, timeout = self._context, self._context.options.drain_timeout
@@ -111,13 +148,20 @@ class Drainer:
     def _evict(self, pods: list[Pod], workloads: dict[str, Workload]) -> list[str]:
         """Evict these, having added to `workloads` those of theirs that it does not hold yet."""
         context = self._context
-        unmeasured = {
-            owner.uid: pod
+        fresh = [
+            pod
             for pod in pods
-            if (owner := pod.controller) and owner.uid not in workloads and not runs_once(pod)
-            if owner.uid not in context.stranded
-        }
-        if measured := each(lambda pod: replacements.measure(self._kube, pod), unmeasured.values()):
+            if pod.controller
+            and pod.controller.uid not in workloads
+            and replacements.is_awaited(context, pod)
+        ]
+        # A StatefulSet that cannot make pods now may soon be able to, so that only holds the drain.
+        if not context.options.allows("not-replaced"):
+            stuck = HazardFinder(self._volumes, self._kube).not_replaced(fresh)
+            if stuck:
+                return [f"{hazard.subject} would not be replaced" for hazard in stuck]
+        one_each = {pod.controller.uid: pod for pod in fresh if pod.controller}
+        if measured := each(lambda pod: replacements.measure(self._kube, pod), one_each.values()):
             replacements.remember(context, measured)
             workloads.update({workload.uid: workload for workload in measured})
         try:
@@ -153,11 +197,4 @@ class Drainer:
         return is_new and owner is not None and owner.uid in self._disturbed and tolerates_cordon(pod)
 
     def _refuse_new_risks(self, nodes: Sequence[Node], pods: Sequence[Pod]) -> None:
-        for hazard in HazardFinder(self._volumes, Jobs(self._kube)).on_nodes(nodes, pods):
-            if not self._context.options.allows(hazard.risk):
-                risk = RISKS[hazard.risk]
-                raise Failed(
-                    f"{hazard.node} has gained the risk `{hazard.risk}` since the plan. "
-                    f"{risk.found}: {hazard.subject}",
-                    f"{risk.way_out} To accept that {risk.cost}, add {hazard.risk} to `allow`.",
-                )
+        refuse_new_risks(self._context, HazardFinder(self._volumes, self._kube).on_nodes(nodes, pods))

@@ -18,6 +18,7 @@ from nodeops.operations.engine.outcome import SizeChange
 from nodeops.operations.engine.step import Review, Step
 from nodeops.operations.engine.stored_state import Before
 from nodeops.operations.engine.writes import persist
+from nodeops.operations.steps.autoscaling import StartAutoscaler
 from nodeops.operations.steps.resize import Resize
 from nodeops.operations.steps.saved_size import Forget
 from nodeops.providers.base import Creates, Deletes, Labels, Write
@@ -31,6 +32,11 @@ def group_named(cluster: ClusterState, name: str) -> NodeGroup | None:
     """None only if it is certain that there is no such group."""
     cluster.require_clouds()
     return next((view.group for view in cluster.membership.groups if name in view.group.names), None)
+
+
+def is_made_to(spec: GroupSpec, group: NodeGroup) -> bool:
+    """False if its provider says that it has other machines than were asked for."""
+    return spec.machine_type is None or group.machine_type in (None, spec.machine_type)
 
 
 class CreateGroup(Step, frozen=True, kw_only=True, tag="create"):
@@ -59,18 +65,22 @@ class CreateGroup(Step, frozen=True, kw_only=True, tag="create"):
         def made() -> NodeGroup | None:
             return group_named(fresh(), self.spec.name)
 
+        sent = False
         try:
             context.send(lambda: self._prepare(fresh()))
+            sent = True
+            group = context.clock.wait_for(made, f"{self.name} to appear", context.options.timeout, 30)
         except NodeopsError:
+            if sent:
+                context.in_doubt.set()  # The group exists, although the stored run may never know it.
             with uncancelled(), suppress(NodeopsError):
-                if part := made():  # A failed create can leave a part of the group.
+                if (part := made()) and is_made_to(self.spec, part):  # A failed create can leave a part.
                     self._claim(context, part)
             raise
         try:
-            group = context.clock.wait_for(made, f"{self.name} to appear", context.options.timeout, 30)
             self._claim(context, group)
         except NodeopsError:
-            context.in_doubt.set()  # The group exists, although the stored run does not know it yet.
+            context.in_doubt.set()
             raise
         # A provider may need a second write to reach the size, and we may have died before it.
         grow = Resize(group=group.id, name=self.name, start=None, size=self.spec.size)
@@ -84,7 +94,9 @@ class CreateGroup(Step, frozen=True, kw_only=True, tag="create"):
         context.store.update_run(context.run_id, lambda _: {"before": {made.id: Before(made.name, None, "")}})
 
     def _prepare(self, cluster: ClusterState) -> Write | None:
-        if group_named(cluster, self.spec.name):
+        if made := group_named(cluster, self.spec.name):
+            if not is_made_to(self.spec, made):
+                raise Refused(f"Someone else has created {self.name}, with {made.machine_type} machines")
             return None
         like = cluster.group(self.beside).group
         provider: Creates = cluster.require_capability(like, Creates, "create groups")
@@ -111,6 +123,13 @@ class DeleteGroup(Step, frozen=True, kw_only=True, tag="delete"):
             lambda: not context.find(self.group), f"{self.name} to go", context.options.timeout
         )
         Forget(group=self.group, name=self.name).run(context)
+
+    def undo(self, context: StepContext) -> None:
+        """If the group has gone, nothing else would ever give back what was set aside for it."""
+        if not context.find(self.group):
+            if (stopped := context.store.read().stopped) and self.group in stopped.groups:
+                StartAutoscaler(groups=(self.group,)).run(context)
+            Forget(group=self.group, name=self.name).run(context)
 
     def unmet(self, cluster: ClusterState) -> str | None:
         return f"{self.name} still exists." if cluster.find(self.group) else None

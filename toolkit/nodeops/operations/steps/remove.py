@@ -6,11 +6,11 @@ takes first is simply skipped, and cannot cost a second node.
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Literal
+from functools import partial
 
 import msgspec
 
-from nodeops.errors import Failed, NodeopsError, TimedOut
+from nodeops.errors import Failed, NodeopsError, Refused, TimedOut
 from nodeops.kube.fit import Departure
 from nodeops.kube.objects import BEING_DELETED, Node
 from nodeops.membership.records import GroupView, Member
@@ -19,9 +19,9 @@ from nodeops.operations.engine.context import READ_BACK_SECONDS, Resizing, StepC
 from nodeops.operations.engine.cordons import cordon, release_nodes
 from nodeops.operations.engine.step import Review, Step, Victim
 from nodeops.operations.steps.drain import Drainer
-from nodeops.operations.steps.replacements import await_replacements
+from nodeops.operations.steps.replacements import await_replacements, await_stopped, is_awaited, measure
 from nodeops.operations.steps.resize import Resize, moved
-from nodeops.operations.steps.successors import Succession, keeps_zone
+from nodeops.operations.steps.successors import Succession
 from nodeops.providers.base import Removes, Write
 from nodeops.text import some, span
 from nodeops.waiting import each, uncancelled
@@ -47,15 +47,15 @@ class Remove(Step, frozen=True, kw_only=True, tag="retire"):
         return self.victims
 
     def departures(self, cluster: ClusterState) -> list[Departure]:
-        view = cluster.group(self.group)
-        successor: Literal["same-zone", "any-zone"] | None = None
-        if self.replaced:
-            successor = "same-zone" if keeps_zone(view) else "any-zone"
-        return [Departure(node, successor) for node in _nodes_of(self._left(view))]
+        nodes = _nodes_of(self._left(cluster.members(self.group)))
+        if not self.replaced:
+            return [Departure(node) for node in nodes]
+        template = cluster.template(self.group)
+        return [template.departure(node) for node in nodes]
 
     def review(self, cluster: ClusterState) -> Review:
         view = cluster.group(self.group)
-        if not (members := self._left(view)):
+        if not (members := self._left(cluster.members(self.group))):
             return Review()
         # Earlier steps will have brought the target there. Only a surge leaves it below the victims.
         target = self.size + len(members) if self.size else min(len(members), target_of(view))
@@ -72,15 +72,14 @@ class Remove(Step, frozen=True, kw_only=True, tag="retire"):
                 with uncancelled(), suppress(NodeopsError):  # Then the run stays open, and says so.
                     release_nodes(context, [self.group])
             raise
-        self._await_gone(context)
+        self._await_gone(context, self.victims)
 
     def unmet(self, cluster: ClusterState) -> str | None:
-        left = self._left(view) if (view := cluster.find(self.group)) else {}
+        left = self._left(cluster.members(self.group)) if cluster.find(self.group) else {}
         return f"{self.name} still has {some(m.name for m in left.values())}." if left else None
 
-    def _left(self, view: GroupView) -> dict[str, Member]:
+    def _left(self, members: dict[str, Member]) -> dict[str, Member]:
         """The victims that are still there to be removed, in the plan's order."""
-        members = living(view)
         return {one.instance: members[one.instance] for one in self.victims if one.instance in members}
 
     def _read(self, context: StepContext) -> GroupView:
@@ -98,30 +97,61 @@ class Remove(Step, frozen=True, kw_only=True, tag="retire"):
             if not (members := self._await_settled(context)):
                 return None
             nodes = _nodes_of(members)
+            if self.replaced:
+                drainer.await_room(nodes)
             each(lambda node: cordon(context, self.group, node.name), nodes)
             for node in nodes:
                 context.tell("cordoned", node.name)
             self._await_earlier_evictions(context)
             drainer.drain(nodes)
-            drainer.await_budgets_of_returned_pods(nodes)
             try:
-                return context.send(lambda: self._prepare(context, drainer, succession))
+                return self._remove_in_turns(context, drainer, succession, members)
             except _NotYet as error:
                 objection = error.message
         raise Failed(f"{some(map(str, self.victims))} could not be removed, because {objection}")
+
+    def _remove_in_turns(
+        self, context: StepContext, drainer: Drainer, succession: Succession, members: dict[str, Member]
+    ) -> None:
+        """Usually all go at once. Nodes to which pods have come back go one by one, so those pods do too."""
+        while members:
+            hosting = {pod.spec.node_name for pod in drainer.returned_pods(_nodes_of(members))}
+            later = [key for key, member in members.items() if member.name in hosting][1:]
+            if later and not self._can_remove_a_part(context, members, later):
+                later = []
+            turn = {key: member for key, member in members.items() if key not in later}
+            returned = drainer.await_budgets_of_returned_pods(_nodes_of(turn))
+            stopping = [measure(context.kube, pod) for pod in returned if later and is_awaited(context, pod)]
+            context.send(partial(self._prepare, context, drainer, succession, later))
+            for pod in returned:
+                context.note(f"{pod.key} came back to {pod.spec.node_name}, and stopped with it.")
+            if later:
+                self._await_gone(context, victims_of(turn.values()))
+                await_stopped(context, returned)
+                await_replacements(context, stopping, context.options.drain_timeout, None)
+            members = {key: members[key] for key in later}
+
+    def _can_remove_a_part(self, context: StepContext, members: dict[str, Member], later: list[str]) -> bool:
+        """Some providers can only take a group to zero."""
+        with suppress(Refused):
+            part = {key: member for key, member in members.items() if key not in later}
+            return not self._write(context.cluster, self._read(context), part).blockers
+        return False
 
     def _await_earlier_evictions(self, context: StepContext) -> None:
         """The run that we resume may have evicted pods, and not seen them replaced."""
         now, at_start = context.store.read().run(context.run_id), context.cluster.stored.run(context.run_id)
         if now and at_start:
-            earlier = [w for w in at_start.workloads if w in now.workloads and w.uid not in context.stranded]
+            earlier = [
+                w for w in at_start.workloads if w in now.workloads and w.uid not in context.cost.stranded
+            ]
             await_replacements(context, earlier, context.options.drain_timeout, None)
 
     def _await_settled(self, context: StepContext) -> dict[str, Member]:
         """The victims to remove, once their going would leave the group as the plan said."""
         for gone in context.clock.polls(HANDOVER_SECONDS):
             view = self._read(context)
-            members, now = self._left(view), context.kube.now().timestamp()
+            members, now = self._left(living(view)), context.kube.now().timestamp()
             if gone < HANDOVER_SECONDS and any(_being_taken(node, now) for node in _nodes_of(members)):
                 continue
             if not members or self._leaves_enough(view, len(members)):
@@ -136,25 +166,30 @@ class Remove(Step, frozen=True, kw_only=True, tag="retire"):
         target = max(0, target_of(view) - victims)
         return target >= len(living(view)) - victims and (self.replaced or target >= self.size)
 
-    def _prepare(self, context: StepContext, drainer: Drainer, succession: Succession) -> Resizing | None:
+    def _prepare(
+        self, context: StepContext, drainer: Drainer, succession: Succession, later: list[str]
+    ) -> Resizing | None:
         drainer.read_volumes()
         view = self._read(context)
-        if not (members := self._left(view)):
+        left = self._left(living(view))
+        if not (members := {key: member for key, member in left.items() if key not in later}):
             return None
-        if not self._leaves_enough(view, len(members)):
+        if not self._leaves_enough(view, len(left)):
             raise _NotYet(f"{self.name} keeps changing")
         if self.replaced and not succession.stands(view):
             raise _NotYet("the new nodes do not stay Ready")
+        if any(_being_taken(node, context.kube.now().timestamp()) for node in _nodes_of(members)):
+            raise _NotYet("the autoscaler is removing it too")
         write = self._write(context.cluster, view, members)
         if objection := drainer.objection(_nodes_of(members)):  # This comes last, as pods change most often.
             raise _NotYet(objection)
         names = {key: member.name for key, member in members.items()}
         return Resizing(write, view, max(0, target_of(view) - len(members)), names)
 
-    def _await_gone(self, context: StepContext) -> None:
-        timeout, left = context.options.timeout, {victim.instance: victim for victim in self.victims}
+    def _await_gone(self, context: StepContext, victims: Sequence[Victim]) -> None:
+        timeout, left = context.options.timeout, {victim.instance: victim for victim in victims}
         # A successor can take a Node's name, but not its UID.
-        uids = {victim.instance: _node_uid(context.cluster, victim) for victim in self.victims}
+        uids = {victim.instance: _node_uid(context.cluster, victim) for victim in victims}
         for gone in context.clock.polls(timeout):
             present = {node.metadata.uid for node in context.nodes.latest()}
             if not (nodeless := [key for key in left if uids[key] not in present]) and gone < timeout:

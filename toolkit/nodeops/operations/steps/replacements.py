@@ -6,50 +6,40 @@ workload that has grown, shrunk or was already unwell is judged by what it wants
 
 from collections.abc import Sequence
 
-from nodeops.errors import TimedOut, ignoring
+from nodeops.errors import TimedOut
 from nodeops.kube.client import Kube
-from nodeops.kube.objects import Fields, Object, Pod
-from nodeops.kube.resources import PODS, Resource
+from nodeops.kube.objects import Owner, Pod
+from nodeops.kube.resources import PODS
 from nodeops.operations.engine.context import StepContext
+from nodeops.operations.engine.controllers import READABLE_KINDS, pods_of, sibling_selector, wanted_pods
 from nodeops.operations.engine.hazards import to_evict, unschedulable
+from nodeops.operations.engine.jobs import runs_once
 from nodeops.operations.engine.stored_state import Workload, short_id
 from nodeops.text import some
 from nodeops.waiting import each
 
-SETTLE_SECONDS = 15.0  # By then a controller has made the replacements that it is going to make.
-# Labels that come from a template. Others, such as a database's `role`, can differ between siblings.
-_SHARED_LABELS = (
-    "pod-template-hash",
-    "app.kubernetes.io/name",
-    "app.kubernetes.io/instance",
-    "app",
-    "k8s-app",
-)
+# If it is accepted that a pod may not be replaced, this is how long we wait to see whether it is.
+SETTLE_SECONDS = 15.0
 
 
-class Replicas(Fields, frozen=True):
-    replicas: int = 1
-
-
-class Controller(Object, frozen=True):
-    spec: Replicas = Replicas()
-
-
-CONTROLLERS = {
-    kind: Resource("apps/v1", f"{kind.lower()}s", Controller) for kind in ("ReplicaSet", "StatefulSet")
-}
-RIGHTS = tuple(right for resource in CONTROLLERS.values() for right in resource.rights("get"))  # Optional.
+def is_awaited(context: StepContext, pod: Pod) -> bool:
+    """Whether the node has to stay until this pod's replacement is Ready."""
+    owner = pod.controller
+    if not owner or owner.uid in context.cost.stranded:
+        return False
+    if runs_once(
+        pod
+    ):  # A Job may wait minutes before it tries again, so only doubt about room is worth that.
+        return owner.kind == "Job" and owner.uid in context.cost.unproven
+    # An operator that runs one pod on each node, as Longhorn does, labels it with that node's name.
+    return owner.kind in READABLE_KINDS or pod.spec.node_name not in pod.metadata.labels.values()
 
 
 def measure(kube: Kube, pod: Pod) -> Workload:
     """How healthy the workload of this pod is now."""
     assert pod.controller
-    owner, namespace = pod.controller, pod.metadata.namespace
-    selector = ",".join(
-        f"{key}={value}" for key, value in pod.metadata.labels.items() if key in _SHARED_LABELS
-    )
-    unmeasured = Workload(namespace, owner.uid, owner.kind, owner.name, selector, 0, 0)
-    wanted, pods = _wanted(kube, unmeasured), _pods_of(kube, unmeasured)
+    owner, namespace, selector = pod.controller, pod.metadata.namespace, sibling_selector(pod)
+    wanted, pods = wanted_pods(kube, namespace, owner), pods_of(kube, namespace, owner, selector)
     starting = tuple(short_id(one.metadata.uid) for one in pods if not one.ready)
     ready = len(pods) - len(starting)
     unready = max(wanted or 0, len(pods)) - ready
@@ -79,7 +69,22 @@ def await_replacements(
         if poll == 0:
             context.tell("waiting for the replacements to be Ready", node)
     problem = f"The pods that replace those of {some(dict.fromkeys(map(str, waiting)))} are not Ready"
-    raise TimedOut(problem, "`nodeops why`, or that controller's events, may say why.")
+    advice = "`nodeops why`, or that controller's events, may say why."
+    if any(workload.kind not in (*READABLE_KINDS, "Job") for workload in waiting):
+        advice += " If its operator is not meant to replace them, add not-replaced to `allow`."
+    raise TimedOut(problem, advice)
+
+
+def await_stopped(context: StepContext, pods: Sequence[Pod]) -> None:
+    """The pods of a removed node still look Ready for a while, and would pass for their own replacements."""
+
+    def looks_ready(pod: Pod) -> bool:
+        selection = f"spec.nodeName={pod.spec.node_name}"
+        listed = context.kube.list(PODS, pod.metadata.namespace, fields=selection)
+        return any(one.ready and one.metadata.uid == pod.metadata.uid for one in to_evict(listed))
+
+    what = f"Kubernetes to notice that {some(pod.key for pod in pods)} stopped"
+    context.clock.wait_for(lambda: not any(each(looks_ready, pods)), what, context.options.drain_timeout)
 
 
 def _not_recovered(context: StepContext, workloads: list[Workload], settled: bool) -> list[Workload]:
@@ -88,31 +93,19 @@ def _not_recovered(context: StepContext, workloads: list[Workload], settled: boo
 
 
 def _has_recovered(context: StepContext, then: Workload, settled: bool) -> bool:
-    pods = _pods_of(context.kube, then)
+    kube, owner = context.kube, Owner(then.kind, then.name, then.uid)
+    if then.namespace in context.drains.ending_namespaces:
+        return True
+    pods = pods_of(kube, then.namespace, owner, then.selector)
     if context.options.allows("no-room") and any(map(unschedulable, pods)):
         return True
-    ready, wanted = [pod for pod in pods if pod.ready], _wanted(context.kube, then)
-    # If we cannot see how many it wants, a missing pod is awaited only until its controller has had time.
-    guessed = len(pods) if settled else then.ready + then.unready
-    size = max(len(pods), guessed) if wanted is None else wanted
+    ready, wanted = [pod for pod in pods if pod.ready], wanted_pods(kube, then.namespace, owner)
+    # If we cannot see how many it wants, we take it to want as many as it had.
+    gives_up = settled and context.options.allows("not-replaced")
+    size = max(len(pods), 0 if gives_up else then.ready + then.unready) if wanted is None else wanted
     # Pods that were starting anyway are no replacements, so their becoming Ready must not count.
     started = sum(short_id(pod.metadata.uid) in then.starting for pod in ready)
     needed = max(size - (then.unready - started), min(size, then.ready))
     if wanted is None and needed <= len(ready) < then.ready:
-        context.note(
-            f"{then} has {len(ready)} Ready pods and had {then.ready}. We cannot see how many it wants."
-        )
+        context.note(f"{then} has {len(ready)} Ready pods and had {then.ready}. That was allowed.")
     return len(ready) >= needed
-
-
-def _pods_of(kube: Kube, workload: Workload) -> list[Pod]:
-    listed = kube.list(PODS, workload.namespace, workload.selector or None)
-    return [pod for pod in to_evict(listed) if pod.controller and pod.controller.uid == workload.uid]
-
-
-def _wanted(kube: Kube, workload: Workload) -> int | None:
-    if resource := CONTROLLERS.get(workload.kind):
-        with ignoring(403):
-            found = kube.get(resource, workload.name, workload.namespace)
-            return found.spec.replicas if found and found.metadata.uid == workload.uid else 0
-    return None

@@ -33,7 +33,7 @@ class Resize(Step, frozen=True, kw_only=True, tag="resize"):
             start=start,
             size=size,
             zones=zones,
-            idle=tuple(key for key, member in members.items() if not is_ready(member)),
+            idle=idle_instances(view),
             surging=tuple(map(short_id, members)) if len(members) > target_of(view) else (),
         )
 
@@ -101,6 +101,10 @@ class Resize(Step, frozen=True, kw_only=True, tag="resize"):
 
 def is_ready(member: Member) -> bool:
     return member.node is not None and member.node.ready
+
+
+def idle_instances(view: GroupView) -> tuple[str, ...]:
+    return tuple(key for key, member in living(view).items() if not is_ready(member))
 
 
 def moved(view: GroupView, expected: int | None) -> Moved:

@@ -31,21 +31,16 @@ class AddSuccessors(Step, frozen=True, kw_only=True, tag="add-successors"):
         return f"Add a node to {self.name} in place of {replaced}, and wait for it to be Ready"
 
     def review(self, cluster: ClusterState) -> Review:
-        view = cluster.group(self.group)
-        members = living(view)
+        view, members = cluster.group(self.group), cluster.members(self.group)
         if not (waiting := [members[one.instance] for one in self.victims if one.instance in members]):
             return Review()
-        hazards = () if keeps_zone(view) else (Hazard("other-zone", self.name),)
-        growth = _order(cluster, view, _as_it_stands(view, len(waiting)), waiting)
-        return Review.of(Review(hazards=hazards), *([growth.write] if growth else []))
+        hazards = () if cluster.template(self.group).keeps_zone else (Hazard("other-zone", self.name),)
+        needed = _by_zone(view, waiting)
+        targets = {zone: size + needed[zone] for zone, size in _targets(view).items()}
+        return Review.of(Review(hazards=hazards), _grow_to(cluster, view, targets).write)
 
     def run(self, context: StepContext) -> None:
         Succession(context, self.group, self.victims).ensure()
-
-
-def keeps_zone(view: GroupView) -> bool:
-    """Whether we can count on a new node in the zone of an old one."""
-    return bool(view.group.zones) or len({member.zone for member in view.members} - {None}) < 2
 
 
 class Succession:
@@ -94,9 +89,10 @@ class Succession:
         members = living(view)
         waiting = self._without_successor(members, self._living_successors(members))
         growth = earlier or _as_it_stands(view, len(waiting))
-        if not (order := _order(self._context.cluster, view, growth, [members[key] for key in waiting])):
+        if (targets := _targets_for(view, growth, [members[key] for key in waiting])) == _targets(view):
             return None
-        if earlier:
+        order = _grow_to(self._context.cluster, view, targets)
+        if earlier and earlier != _as_it_stands(view, earlier.ordered):  # Something may have been ordered.
             return order
         self._store(growth)
         # If nothing is sent, whatever comes next is someone else's, and must not pass for a successor.
@@ -199,12 +195,7 @@ def _targets_for(view: GroupView, growth: Growth, waiting: Sequence[Member]) -> 
     }
 
 
-def _order(
-    cluster: ClusterState, view: GroupView, growth: Growth, waiting: Sequence[Member]
-) -> Resizing | None:
-    """The write that is still needed to bring these victims' successors."""
-    if (targets := _targets_for(view, growth, waiting)) == _targets(view):
-        return None
+def _grow_to(cluster: ClusterState, view: GroupView, targets: dict[str, int]) -> Resizing:
     provider: Resizes = cluster.require_capability(view.group, Resizes, "resize groups")
     size = sum(targets.values())
     return Resizing(provider.resize(view.group, size, targets if view.group.zones else {}), view, size)

@@ -1,0 +1,33 @@
+"""What a group's next Node will be like, as far as a plan can know before it exists.
+
+It is like the Node that it replaces, without what someone has put on that one Node by hand. A label or a
+taint counts as the group's if the provider lists it, or if every Node of the group has it.
+"""
+
+from collections import Counter
+
+from nodeops.kube.fit import Departure
+from nodeops.kube.objects import Node
+from nodeops.membership.records import GroupView
+
+
+class NodeTemplate:
+    def __init__(self, view: GroupView) -> None:
+        group, nodes = view.group, [member.node for member in view.members if member.node]
+        labels = Counter(key for node in nodes for key in node.metadata.labels)
+        taints = Counter(key for node in nodes for key in {taint.key for taint in node.spec.taints})
+        self._labels = {*group.labels, *(key for key, seen in labels.items() if seen == len(nodes))}
+        # With one Node, nothing tells its own taints from its group's, and it is often replaced for them.
+        shared_taints = (key for key, seen in taints.items() if seen == len(nodes) > 1)
+        self._taints = {*(taint.key for taint in group.taints), *shared_taints}
+        # Whether we can count on a new Node in the zone of an old one.
+        self.keeps_zone = bool(group.zones) or len({member.zone for member in view.members} - {None}) < 2
+
+    def departure(self, node: Node) -> Departure:
+        """This Node's going, with a successor first."""
+        return Departure(
+            node,
+            "same-zone" if self.keeps_zone else "any-zone",
+            own_labels=tuple(key for key in node.metadata.labels if key not in self._labels),
+            own_taints=tuple(taint.key for taint in node.spec.taints if taint.key not in self._taints),
+        )
