@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import nodeops
-from nodeops.errors import ApiError
+from nodeops.errors import ApiError, NodeopsError
 from nodeops.kube import tls
 from nodeops.kube.proxies import proxy_for
 from nodeops.kube.resources import NODES, Right
@@ -111,6 +111,12 @@ def test_an_old_ca_is_accepted_with_verification_still_on(tmp_path):
             with pytest.raises(ApiError, match="CERTIFICATE_VERIFY_FAILED"):
                 open_kube(tmp_path, server.url, None, right | wrong).call("GET", "/version")
         assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("name", ["a..b", ".x"])
+def test_a_malformed_server_name_is_named(tmp_path, name):
+    with pytest.raises(NodeopsError, match="tls-server-name"):
+        open_kube(tmp_path, "https://127.0.0.1:1", None, {"tls-server-name": name})
 
 
 def test_an_intermediate_ca_is_enough(tmp_path):

@@ -87,6 +87,46 @@ def test_an_undo_that_an_outage_interrupts_keeps_the_run_for_another_try(sandbox
     assert not cordoned(box) and not stored(box)["open"]
 
 
+def test_a_run_whose_undo_was_cut_short_does_its_undone_steps_again(sandbox):
+    box = sandbox()
+    size = box.cloud.size("batch")
+
+    def turndown(plan):
+        return plan.turndown("batch", allow=STOPS)
+
+    def has_started_the_autoscaler(call):
+        return call.url.endswith("nodeops-state") and box.api.get(AUTOSCALER)["spec"]["replicas"]
+
+    killed_at(box, turndown, evicts)
+    killed_at(box, lambda plan: plan.abandon(), has_started_the_autoscaler)
+    assert not stored(box)["down"]
+    turndown(connect().plan).apply("sandbox")
+    assert [down["size"] for down in stored(box)["down"].values()] == [size]
+    assert box.api.get(AUTOSCALER)["spec"]["replicas"] == 0
+
+
+@pytest.mark.parametrize(
+    "way_out", [lambda plan: plan.abandon("workers"), lambda plan: plan.scale("workers", 9)]
+)
+def test_a_cordon_whose_deletion_was_called_off_is_lifted(sandbox, way_out):
+    box = sandbox("clusterapi")
+    killed_at(box, lambda plan: plan.scale("workers", 7), lambda call: call.url.endswith("/scale"))
+    box.api.patch(STATE, {"data": {"state.json": json.dumps(stored(box) | {"open": []})}})
+    assert cordoned(box)
+    way_out(connect().plan).apply("sandbox")
+    assert not cordoned(box) and "delete-machine" not in str(box.api.list(MACHINES["clusterapi"]))
+
+
+@pytest.mark.parametrize("provider", ["exoscale", "clusterapi"])
+def test_giving_up_the_deletion_of_a_group_that_has_gone_leaves_nothing_set_aside(sandbox, provider):
+    box = sandbox(provider)
+    connect().plan.turndown("batch", allow=STOPS).apply("sandbox")
+    killed_at(box, lambda plan: plan.delete("batch"), lambda _: "batch" not in box.cloud.groups())
+    connect().plan.abandon("batch").apply("sandbox")
+    assert not any(stored(box)[key] for key in ("open", "down", "paused", "stopped"))
+    assert box.api.get(AUTOSCALER)["spec"]["replicas"] == 1
+
+
 def test_missing_permissions_block_it_before_anything_is_undone(sandbox):
     box = sandbox(real=True, nodes=6)
     killed_at(box, lambda plan: plan.turndown("batch", allow=STOPS), evicts)

@@ -187,3 +187,19 @@ def test_the_outcome_lists_each_change_of_size(box):
         "workers went from 8 to 9.",
         f"workers went from 9 to 8, by removing {victim}.",
     ]
+
+
+def test_a_workload_in_two_groups_loses_one_node_at_a_time(box):
+    victims = [registered(box, group)[0] for group in ("workers", "batch")]
+    run_on(box, victims[0], "api")
+    box.api.patch(
+        replica_set("api"), {"spec": {"replicas": 2, "template": {"spec": {"nodeName": victims[1]}}}}
+    )
+    wait_for(lambda: box.api.get(replica_set("api"))["status"].get("readyReplicas") == 2, "the second pod")
+    for change in ({"spec": {"template": {"spec": {"nodeName": None}}}}, NEVER_READY):
+        box.api.patch(replica_set("api"), change)
+    cluster, cancel = connect(), threading.Event()
+    waits = once_at("waiting for another node's drain", lambda _: threading.Timer(1, cancel.set).start())
+    with pytest.raises(Cancelled) as caught:
+        cluster.plan.remove_nodes(victims, drain_timeout=30).apply("sandbox", waits, cancel)
+    assert sum("default/api" in eviction.pod for eviction in caught.value.result.evictions) == 1

@@ -8,6 +8,7 @@ import pytest
 from nodeops.errors import ApiError
 from nodeops.kube.fit import Departure, Layout
 from nodeops.kube.objects import Volume
+from nodeops.operations.engine.controllers import Controller
 from nodeops.operations.engine.hazards import SAFE_TO_EVICT, SCALE_DOWN_DISABLED, HazardFinder
 from nodeops.operations.engine.jobs import INDEX_FAILURES, Job
 from support.objects import annotated, budget, local_volume, node, pod
@@ -21,10 +22,10 @@ CLAIMED = msgspec.convert(
 DISRUPTION = [{"type": "DisruptionTarget"}]
 
 
-def risks(old=None, pods=(), volumes=(), budgets=(), list_jobs=None, successor=None):
+def risks(old=None, pods=(), volumes=(), budgets=(), listing=None, successor=None, controller=None):
     old = old or node("old")
     layout = Layout([old, node("other")], pods, volumes, budgets)
-    finder = HazardFinder(layout, SimpleNamespace(list=list_jobs, get=lambda *_: None))
+    finder = HazardFinder(layout, SimpleNamespace(list=listing, get=lambda *_: controller))
     return {hazard.risk for hazard in finder.assess([Departure(old, successor)]).hazards}
 
 
@@ -122,17 +123,52 @@ def policy(*rules):
 def test_a_job_is_a_risk_only_if_the_evictions_would_fail_it(spec, status, pods, fails):
     job = msgspec.convert({"metadata": {"uid": "Job"}, "spec": spec, "status": status}, Job)
     running = [annotated(pod(f"p{n}", "old", owner="Job"), {INDEX_FAILURES: "1"}) for n in range(pods)]
-    assert risks(pods=running, list_jobs=lambda *_: [job]) == ({"jobs"} if fails else set())
+    assert risks(pods=running, listing=lambda *_: [job]) == ({"jobs"} if fails else set())
 
 
 def test_a_job_that_may_not_be_read_is_a_risk():
     def forbidden(*_):
         raise ApiError("forbidden", status=403)
 
-    assert risks(pods=[pod("p", "old", owner="Job")], list_jobs=forbidden) == {"jobs"}
+    assert risks(pods=[pod("p", "old", owner="Job")], listing=forbidden) == {"jobs"}
 
 
 def test_a_successor_counts_as_room():
     old, pods = node("old", labels={"pool": "db"}), [pod("p", "old", nodeSelector={"pool": "db"})]
     assert risks(old, pods) == {"no-room"}
     assert risks(old, pods, successor="same-zone") == set()
+
+
+def controller(kind, **spec):
+    return msgspec.convert({"metadata": {"uid": kind}, "spec": spec}, Controller)
+
+
+def test_a_template_that_names_the_node_would_not_replace_its_pod():
+    pinned = controller("ReplicaSet", template={"spec": {"nodeName": "old"}})
+    assert risks(pods=[pod("p", "old")], controller=pinned) == {"not-replaced"}
+
+
+@pytest.mark.parametrize(
+    ("unready", "policy", "expected"),
+    [
+        ("web-0", "OrderedReady", {"not-replaced"}),
+        ("web-0", "Parallel", set()),
+        ("web-2", "OrderedReady", set()),
+    ],
+)
+def test_an_ordered_statefulset_replaces_no_pod_above_one_that_is_not_ready(unready, policy, expected):
+    places = {"web-0": "other", "web-1": "old", "web-2": "other"}
+    pods = [pod(name, on, owner="StatefulSet", ready=name != unready) for name, on in places.items()]
+    wanting = controller("StatefulSet", replicas=3, podManagementPolicy=policy)
+    assert risks(pods=pods, listing=lambda *_: pods, controller=wanting) == expected
+
+
+def test_a_job_that_ignores_evictions_is_still_failed_by_a_deletion():
+    spec = {"backoffLimit": 0, **policy({"action": "Ignore", "onPodConditions": DISRUPTION})}
+    job = msgspec.convert({"metadata": {"uid": "Job"}, "spec": spec}, Job)
+    old = node("old")
+    layout = Layout(
+        [old, node("other")], [pod("p", "old", owner="Job", labels=WEB)], (), [budget("b", WEB, 0)]
+    )
+    cost = HazardFinder(layout, SimpleNamespace(list=lambda *_: [job])).assess([Departure(old)])
+    assert [hazard.risk for hazard in (*cost.hazards, *cost.if_deleted)] == ["budgets", "jobs"]

@@ -6,7 +6,16 @@ import pytest
 
 from nodeops.errors import Failed, Refused
 from nodeops.sandbox.engine import wait_for
-from support.changes import Throttling, before_eviction, connect, cordoned, killed_at, members, registered
+from support.changes import (
+    Throttling,
+    before_eviction,
+    connect,
+    cordoned,
+    killed_at,
+    members,
+    registered,
+    run_on,
+)
 from support.providers import is_cloud_write
 
 ZONE = "topology.kubernetes.io/zone"
@@ -107,3 +116,12 @@ def test_our_own_node_is_left_out_and_that_is_said_also_after_a_resume(sandbox, 
     monkeypatch.setenv("NODEOPS_NODE", registered(box, "system")[0])
     with pytest.raises(Refused, match="No node of system can be replaced"):
         connect().plan.replace_nodes(group="system")
+
+
+def test_a_successor_is_not_taken_to_have_a_label_that_was_put_on_by_hand(sandbox):
+    box = sandbox()
+    victim = registered(box, "workers")[0]
+    box.api.patch(f"/api/v1/nodes/{victim}", {"metadata": {"labels": {"ingress": "true"}}})
+    pod = run_on(box, victim, "ingress", nodeSelector={"ingress": "true"})
+    (blocker,) = connect().plan.replace_nodes(victim).blockers
+    assert blocker.startswith("no-room") and pod in blocker

@@ -102,14 +102,10 @@ def test_replacements_that_do_not_come_stop_the_removal(box, fault):
         f"/api/v1/namespaces/shop/pods/{pod['metadata']['name']}",
         {"metadata": {"labels": {"role": "primary"}}},
     )
-    sick = {
-        "metadata": {"annotations": {"sandbox.nodeops/behaviour": "never-ready"}},
-        "spec": {"nodeName": None},
-    }
-    box.api.patch(
-        path,
-        {"spec": {"template": sick if fault == "never ready" else {"spec": {"priorityClassName": "none"}}}},
-    )
+    sick = {"metadata": {"annotations": {"sandbox.nodeops/behaviour": "never-ready"}}}
+    template = sick if fault == "never ready" else {"spec": {"priorityClassName": "none"}}
+    for change in ({"spec": {"nodeName": None}}, template):
+        box.api.patch(path, {"spec": {"template": change}})
     with pytest.raises(Failed, match=r"slow are not Ready|not drained"):
         connect(speed=4).plan.remove_nodes(victim, drain_timeout=25).apply("sandbox")
     assert (members(box, "workers"), cordoned(box)) == (before, set())

@@ -6,7 +6,7 @@ import pytest
 
 from nodeops.errors import Failed, OutcomeUnknown, Refused
 from nodeops.sandbox.engine import wait_for
-from support.changes import before_eviction, connect, cordoned, members, stored
+from support.changes import before_eviction, connect, cordoned, members, once_at, stored
 
 
 def test_a_slow_cloud_s_refusal_is_a_failure_and_not_an_unknown(sandbox):
@@ -30,8 +30,22 @@ def test_a_removal_that_may_yet_land_keeps_its_cordon_until_the_run_is_abandoned
         plan.apply("sandbox")
     assert cordoned(box) == set(plan.nodes)
     box.cloud.fail("", status=403, times=math.inf)  # giving up needs no cloud
-    connect().plan.abandon("workers").apply("sandbox")
+    giving_up = connect(speed=100).plan.abandon("workers")
+    assert "may yet land" in str(giving_up)
+    giving_up.apply("sandbox")
     assert not cordoned(box) and not stored(box)["open"]
+
+
+def test_a_removal_that_lands_late_finds_its_nodes_still_empty(sandbox):
+    box = sandbox()
+    plan = connect(speed=20).plan.scale("workers", 7)
+    box.cloud.fail("write", status=504)
+    with pytest.raises(OutcomeUnknown):
+        plan.apply("sandbox")
+    (victim,), box.machines.stop_seconds = plan.nodes, 600
+    lands = once_at("in case its unanswered write lands", lambda _: box.cloud.remove("workers", victim))
+    connect(speed=60).plan.abandon("workers").apply("sandbox", lands)
+    assert cordoned(box) == {victim}
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from nodeops.sandbox.clouds.hetzner import encoded
 from nodeops.sandbox.engine import wait_for
 from nodeops.sandbox.workloads import moved_in
 from nodeops.transport import Reply, Transport
-from support.changes import STOPS, age_the_lock, connect, cordoned, members, stored
+from support.changes import STOPS, WEB_BUDGET, age_the_lock, connect, cordoned, members, stored
 from support.machine_api import Killed
 from support.providers import Meddling, Restless
 
@@ -74,9 +74,9 @@ def scale_down(box, spoilt):
 
 def turndown_and_turnup(box, spoilt):
     size, bounds, others = box.cloud.size("workers"), box.cloud.bounds("workers"), members(box, "system")
-    down = twice(
-        box, spoilt(), lambda plan: plan.turndown("workers", allow=["budgets", STOPS], drain_timeout=20)
-    )
+    if box.api.find(WEB_BUDGET):  # It would be given time to open at every write.
+        box.api.delete(WEB_BUDGET)
+    down = twice(box, spoilt(), lambda plan: plan.turndown("workers", allow=STOPS))
     assert (members(box, "workers"), [saved["size"] for saved in stored(box)["down"].values()]) == (
         set(),
         [size],

@@ -58,9 +58,7 @@ class Adversary:
         self._meddling, self._spoiling = {}, {}
         self._numbers = itertools.count(1)
         self._run, self._left, self._stop = None, 0, None
-        self._pinned = {}  # The workloads whose pods come back to one node, by that node.
         self._drains, self._repairs = [], []
-        truth.going_listeners.append(lambda node: scheduler.call_later(0, lambda: self._unpin(node)))
 
     def begin(self, run):
         """Decide what this run will meet, and how far it gets before it is stopped, if at all."""
@@ -222,10 +220,7 @@ class Adversary:
             for one in self._truth.objects["ReplicaSet"].values()
             if one["metadata"]["namespace"] == NAMESPACE
         ]
-        return self._pick(
-            [one for one in sets if not one["spec"]["template"]["spec"].get("nodeName")],
-            lambda one: name_of(one) in busy,
-        )
+        return self._pick(sets, lambda one: name_of(one) in busy)
 
     def _grow_group(self):
         if not (group := self._some_group(lambda size, _, most: 0 < size < most)):
@@ -319,15 +314,8 @@ class Adversary:
         elif kind == "protected":
             template["metadata"]["annotations"] = {SAFE_TO_EVICT: "false"}
         elif kind == "tolerating":
-            template["spec"] |= {"tolerations": [{"operator": "Exists"}], "nodeName": node}
-            self._pinned.setdefault(node, []).append(owner)
+            template["spec"]["tolerations"] = [{"operator": "Exists"}]  # It goes to the emptiest node.
         self._api.create(pod_of(self._api.create(owner), "ReplicaSet", node))
-
-    def _unpin(self, node):
-        for owner in self._pinned.pop(node, ()):
-            self._api.patch(
-                path_of(REPLICA_SETS, owner), {"spec": {"template": {"spec": {"nodeName": None}}}}
-            )
 
     def _pin_volume(self):
         if not (node := self._some_node()):

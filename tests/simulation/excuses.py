@@ -93,7 +93,9 @@ class Excuses:
             everything = not call.namespace and "labelSelector" not in call.query
             return everything and _node_asked_for(call) in (None, node_of(pod))
 
-        return self._came_after(_last_list(write, "pods", covers), pod, "a pod came after the final check")
+        # An instance that had no Node at the last look had no pods to ask for.
+        read = _last_list(write, "pods", covers) or _last_list(write, "nodes")
+        return self._came_after(read, pod, "a pod came after the final check")
 
     def volume_came_too_late(self, write, volume):
         read = _last_list(write, "persistentvolumes")
@@ -125,7 +127,7 @@ class Excuses:
             last_of_its_run = following is None or following.run is not write.run
             killed = last_of_its_run and write.run.ending == "killed"
             in_doubt = (write.to_cloud and not write.answered) or (
-                killed and (write.bookkeeping or not write.landed)
+                killed and (write.bookkeeping or write.to_cloud or not write.landed)
             )
             if in_doubt and move.at > (sizes_read_at(write.final_check) or write.at):
                 later = (other.at for other in writes if other.to_cloud and other.at > write.at)

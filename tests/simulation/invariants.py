@@ -76,7 +76,8 @@ class Invariants:
             return
         if why := self._unapproved(run, name):
             self._trace.violation(APPROVED, f"{run} removed an instance, but {why}")
-        evicted = {owner_of(eviction.pod) for eviction in self._evicted_from[name]} - {None}
+        evictions = (one for of_node in self._evicted_from.values() for one in of_node)
+        evicted = {owner_of(one.pod) for one in evictions if one.write.run is run} - {None}
         for pod in write.pods:
             came_back = tolerates_cordon(pod) and owner_of(pod) in evicted
             in_the_way = node_of(pod) == name and is_tenant(pod) and not came_back

@@ -1,8 +1,7 @@
 """Cordons nodes for a run, and gives them back when the run stops without removing them.
 
 A cordon of ours carries an annotation that names the run, set in the same write. That is how we undo only
-our own, also after a crash and from another machine. The same write keeps the autoscaler off the node: it
-would pick one that we have just emptied, and if we both lower a size for it, a second machine goes.
+our own, also after a crash and from another machine.
 """
 
 from collections import defaultdict
@@ -15,7 +14,6 @@ from nodeops.kube.objects import Node
 from nodeops.kube.resources import NODES
 from nodeops.operations.engine.cluster_state import ClusterState
 from nodeops.operations.engine.context import StepContext
-from nodeops.operations.engine.hazards import SCALE_DOWN_DISABLED, SHIELDED
 from nodeops.operations.engine.stored_state import StoredState
 from nodeops.operations.engine.writes import persist
 from nodeops.providers.base import Unmarks, Write
@@ -105,10 +103,7 @@ def _being_deleted(context: StepContext, group: str, nodes: list[Node]) -> list[
 def _set(kube: Kube, name: str, mark: str | None, due: Callable[[Node], bool]) -> None:
     def attempt() -> None:
         if (node := kube.get(NODES, name)) and due(node):
-            annotations, present = {CORDONED_BY: mark}, node.metadata.annotations
-            if (SCALE_DOWN_DISABLED not in present) if mark else (SHIELDED in present):
-                annotations |= dict.fromkeys((SCALE_DOWN_DISABLED, SHIELDED), "true" if mark else None)
-            metadata = {"resourceVersion": node.metadata.resource_version, "annotations": annotations}
+            metadata = {"resourceVersion": node.metadata.resource_version, "annotations": {CORDONED_BY: mark}}
             kube.patch(NODES, name, {"metadata": metadata, "spec": {"unschedulable": bool(mark) or None}})
 
     with ignoring(404):

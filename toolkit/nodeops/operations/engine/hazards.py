@@ -19,7 +19,6 @@ from nodeops.operations.engine.pinned_volumes import PinnedVolumes
 from nodeops.operations.engine.risks import Hazard
 
 SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
-SHIELDED = "nodeops/shielded"  # On a Node where the annotation above came with a cordon of ours.
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 _DO_NOT_DISRUPT = ("karpenter.sh/do-not-disrupt", "karpenter.sh/do-not-evict")  # The second is its old name.
 _CONTROL_PLANE_KEYS = frozenset(
@@ -148,7 +147,7 @@ class HazardFinder:
         name, annotations = node.name, node.metadata.annotations
         if is_control_plane(node, pods):
             yield Hazard("control-plane", name, name, grave=True)
-        for key in _DO_NOT_DISRUPT if SHIELDED in annotations else (SCALE_DOWN_DISABLED, *_DO_NOT_DISRUPT):
+        for key in (SCALE_DOWN_DISABLED, *_DO_NOT_DISRUPT):
             if annotations.get(key, "").lower() == "true":
                 yield Hazard("protected", f"node {name} ({key})", name, grave=True)
         for volume in self._pinned.to(node):

@@ -115,7 +115,9 @@ class Down(Record, frozen=True, kw_only=True):
     zones: dict[str, int] = {}
     resume: bool  # Whether it was turndown that paused autoscaling.
     left_at: int | None = None  # The size that a finished turndown left. A larger one is someone else's.
-    idle: tuple[str, ...] = ()  # The instances that had no Ready Node before turnup began to grow it.
+    idle: tuple[str, ...] | None = (
+        None  # Once a turnup has begun, the instances that had no Ready Node before.
+    )
 
 
 class Stopped(Record, frozen=True):

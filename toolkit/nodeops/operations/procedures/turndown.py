@@ -15,7 +15,6 @@ from nodeops.operations.procedures.autoscaling import distinct_groups, pause_ste
 from nodeops.operations.procedures.shrinking import require_settled
 from nodeops.operations.procedures.victims import in_order, spared
 from nodeops.operations.steps.remove import shrink_steps
-from nodeops.operations.steps.resize import idle_instances
 from nodeops.operations.steps.saved_size import SaveSize
 from nodeops.providers.base import NeedsController
 
@@ -52,7 +51,8 @@ class Turndown(Procedure):
                 if not steps and group.id not in paused:
                     continue
             saved = earlier or _as_it_is(view)
-            down = msgspec.structs.replace(saved, resume=saved.resume or group.id in paused, left_at=None)
+            resume = saved.resume or group.id in paused
+            down = msgspec.structs.replace(saved, resume=resume, left_at=None, idle=None)
             finished = msgspec.structs.replace(down, left_at=len(kept))
             saving.append(SaveSize(group=group.id, name=group.name, down=down, first=not earlier))
             removing += [*steps, SaveSize(group=group.id, name=group.name, down=finished)]
@@ -94,14 +94,8 @@ class Turndown(Procedure):
 
 def _as_it_is(view: GroupView) -> Down:
     group = view.group
-    return Down(
-        name=group.name,
-        place=(group.provider, group.place),
-        size=target_of(view),
-        zones=group.zones,
-        resume=False,
-        idle=idle_instances(view),
-    )
+    place = (group.provider, group.place)
+    return Down(name=group.name, place=place, size=target_of(view), zones=group.zones, resume=False)
 
 
 def _still_saved(view: GroupView, down: Down | None) -> Down | None:

@@ -118,7 +118,7 @@ def _grow_back(view: GroupView, down: Down) -> list[Step]:
     if _set_by_someone_else(view, down) or (down.left_at is not None and down.size <= target_of(view)):
         return []
     # What an earlier turnup has ordered is still awaited, however long it has had no Node.
-    idle = down.idle if down.left_at is None else idle_instances(view)
+    idle = idle_instances(view) if down.idle is None else down.idle
     changing = msgspec.structs.replace(down, left_at=None, idle=idle)
     growing = msgspec.structs.replace(Resize.growing(view, None, down.size, down.zones), idle=idle)
     return [SaveSize(group=view.group.id, name=view.group.name, down=changing), growing]

@@ -1,0 +1,26 @@
+"""A create is done only for the group that it asked for."""
+
+import pytest
+
+from nodeops.errors import Refused
+from support.changes import connect, killed_at
+
+
+def test_a_request_is_not_done_because_another_has_made_a_group_of_that_name(sandbox):
+    sandbox("gke")
+    connect().plan.create("extra", 1, machine_type="e2-standard-4").apply("sandbox")
+    assert not connect().plan.create("extra", 1, machine_type="e2-standard-4").steps
+    connect().plan.delete("extra").apply("sandbox")
+    connect().plan.create("extra", 1, machine_type="e2-standard-8").apply("sandbox")
+    with pytest.raises(Refused, match="already a group extra"):
+        connect().plan.create("extra", 1, machine_type="e2-standard-4")
+
+
+def test_an_unfinished_create_holds_its_name(sandbox):
+    killed_at(
+        sandbox("gke"),
+        lambda plan: plan.create("extra", 1, machine_type="e2-standard-4"),
+        lambda call: call.method == "POST" and "nodePools" in call.url,
+    )
+    with pytest.raises(Refused, match="extra has an unfinished create-group"):
+        connect().plan.create("extra", 0, machine_type="e2-standard-8")
