@@ -1,5 +1,6 @@
 """Drains as real clusters need them: late budgets, pods that come back, and workloads that change."""
 
+import itertools
 import shlex
 import threading
 
@@ -7,8 +8,10 @@ import pytest
 
 from nodeops.errors import Cancelled, Failed
 from nodeops.sandbox.engine import wait_for
+from nodeops.sandbox.workloads import workload
 from support.changes import (
     STOPS,
+    Throttling,
     before_eviction,
     connect,
     cordoned,
@@ -203,3 +206,40 @@ def test_a_workload_in_two_groups_loses_one_node_at_a_time(box):
     with pytest.raises(Cancelled) as caught:
         cluster.plan.remove_nodes(victims, drain_timeout=30).apply("sandbox", waits, cancel)
     assert sum("default/api" in eviction.pod for eviction in caught.value.result.evictions) == 1
+
+
+def test_the_budget_of_a_pod_that_came_back_is_checked_again_after_a_wait(box):
+    victim = registered(box, "workers")[0]
+    keeps_returning(box, victim)
+    throttling = Throttling(lambda call: call.url.endswith(":evict"), lambda: close_budget(box, "operator"))
+    with pytest.raises(Failed, match="disruption budget default/operator"):
+        connect(throttling).plan.remove_nodes(victim, drain_timeout=25).apply("sandbox")
+    assert throttling.struck and victim in members(box, "workers")
+
+
+def test_groups_whose_pods_tolerate_the_cordon_are_removed_one_after_the_other(box):
+    victims, heard = [registered(box, group)[0] for group in ("workers", "batch")], []
+    for number, victim in enumerate(victims):
+        run_on(box, victim, f"edge{number}", tolerations=TOLERATES_ALL)
+    connect().plan.remove_nodes(victims).apply("sandbox", heard.append)
+    work = [update.node for update in heard if update.message.startswith(("drain", "removing"))]
+    assert len(list(itertools.groupby(work))) == len(victims)
+
+
+def test_a_pending_sibling_may_take_the_place_that_the_eviction_frees(sandbox):
+    box = sandbox("gke", real=True, nodes=8, autoscaler="off")
+    term = {"topologyKey": "topology.kubernetes.io/zone", "labelSelector": {"matchLabels": {"app": "api"}}}
+    one_per_zone = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    box.api.create(workload("ReplicaSet", "default", "api", 4, affinity=one_per_zone))
+
+    def pods():
+        return box.api.list("/api/v1/namespaces/default/pods", labelSelector="app=api")
+
+    def settled():
+        ready = box.api.get(replica_set("api"))["status"].get("readyReplicas")
+        return ready == 3 and "Unschedulable" in str(pods())
+
+    wait_for(settled, "three pods to run")
+    victim = next(node for pod in pods() if (node := pod["spec"].get("nodeName")) in members(box, "workers"))
+    connect().plan.replace_nodes(victim, drain_timeout=60).apply("sandbox")
+    assert victim not in members(box, "workers")

@@ -1,5 +1,7 @@
 """Turnup after things have gone wrong: it says done only when the group is back, and loses no size."""
 
+import math
+
 import pytest
 
 from nodeops.errors import Failed, Refused
@@ -65,3 +67,26 @@ def test_the_autoscaler_can_be_started_without_it(sandbox):
         connect().plan.resume("batch")
     connect().plan.resume("batch", allow="turned-down").apply("sandbox")
     assert autoscaler_runs(box) and [down["size"] for down in stored(box)["down"].values()] == saved
+
+
+def test_what_the_autoscaler_adds_before_it_does_not_cost_the_saved_size(sandbox):
+    box = sandbox()
+    (size,) = turn_down(box)
+    connect().plan.resume("batch", allow="turned-down").apply("sandbox")
+    box.cloud.resize("batch", 1)
+    connect().plan.turnup().apply("sandbox")
+    assert box.cloud.size("batch") == size
+
+
+@pytest.mark.parametrize("provider", ["exoscale", "gke"])
+def test_a_turndown_that_removed_nothing_lifts_its_pause_although_a_size_was_saved_before(sandbox, provider):
+    box = sandbox(provider)
+    bounds, saved = box.cloud.bounds("batch"), turn_down(box)
+    connect().plan.resume("batch", allow="turned-down").apply("sandbox")
+    connect().plan.scale("batch", 2).apply("sandbox")
+    box.plane.traffic.fail("patch nodes", status=422, times=math.inf)
+    with pytest.raises(Failed, match="No node was removed"):
+        turn_down(box)
+    state = stored(box)
+    assert (state["stopped"], state["paused"], box.cloud.bounds("batch")) == (None, {}, bounds)
+    assert [down["size"] for down in state["down"].values()] == saved

@@ -51,7 +51,7 @@ class Workload(Record, frozen=True):
     selector: str
     ready: int
     unready: int  # This includes the pods that it wanted and had not created.
-    starting: tuple[str, ...] = ()  # The short IDs of the pods that were not Ready.
+    starting: tuple[str, ...] = ()  # The short IDs of the pods that were on their way to being Ready.
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}"
@@ -113,7 +113,7 @@ class Down(Record, frozen=True, kw_only=True):
     place: tuple[str, str]  # Its provider and where that has it, since no Node may be left to say.
     size: int
     zones: dict[str, int] = {}
-    resume: bool  # Whether it was turndown that paused autoscaling.
+    resume: bool  # Whether the group is still under a pause that turndown made.
     left_at: int | None = None  # The size that a finished turndown left. A larger one is someone else's.
     idle: tuple[str, ...] | None = (
         None  # Once a turnup has begun, the instances that had no Ready Node before.

@@ -54,7 +54,9 @@ class Turndown(Procedure):
             resume = saved.resume or group.id in paused
             down = msgspec.structs.replace(saved, resume=resume, left_at=None, idle=None)
             finished = msgspec.structs.replace(down, left_at=len(kept))
-            saving.append(SaveSize(group=group.id, name=group.name, down=down, first=not earlier))
+            saving.append(
+                SaveSize(group=group.id, name=group.name, down=down, first=not earlier, earlier=earlier)
+            )
             removing += [*steps, SaveSize(group=group.id, name=group.name, down=finished)]
         # Sizes are saved after the pause, so that an undo, which runs backwards, drops them first.
         stages = [pausing, saving, removing]

@@ -50,7 +50,7 @@ class Abandon(Step, frozen=True, kw_only=True, tag="abandon"):
                 return Review(check(cluster).blockers)
             return Review()
 
-        kept = "It restores no size. What a turndown saved is kept for `turnup`."
+        kept = "It restores no size. A group that a turndown has shrunk stays paused, and saved for `turnup`."
         notes = [*(f"It will also: {step}." for step in owed), kept]
         if cordoned and run.seconds_in_doubt(cluster.kube.now()):
             notes.append(f"A write of that run may yet land, so its nodes stay cordoned until {WAITED}.")

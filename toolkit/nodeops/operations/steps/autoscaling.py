@@ -4,6 +4,8 @@ Where a provider stores bounds, one group can be paused. Where they live only in
 the one way is to stop its Deployment, which stays stopped for as long as any group needs that.
 """
 
+from collections.abc import Collection
+
 import msgspec
 
 from nodeops.autoscaler.reading import DEPLOYMENTS
@@ -17,7 +19,7 @@ from nodeops.operations.engine.cluster_state import ClusterState, target_of
 from nodeops.operations.engine.context import Resizing, StepContext
 from nodeops.operations.engine.risks import Hazard
 from nodeops.operations.engine.step import Review, Step
-from nodeops.operations.engine.stored_state import Stopped, StoredState, without
+from nodeops.operations.engine.stored_state import Down, Stopped, StoredState, without
 from nodeops.operations.engine.writes import persist
 from nodeops.providers.base import OwnsBounds, Write
 from nodeops.text import some
@@ -171,7 +173,12 @@ class Resume(Step, frozen=True, kw_only=True, tag="resume"):
 
         context.send(prepare)
         if context.cluster.find(self.group):
-            context.store.update(lambda state: {"paused": without(state.paused, self.group)})
+            context.store.update(
+                lambda state: {
+                    "paused": without(state.paused, self.group),
+                    "down": _released(state, [self.group]),
+                }
+            )
 
     def unmet(self, cluster: ClusterState) -> str | None:
         if not (view := cluster.find(self.group)):
@@ -262,7 +269,7 @@ class StartAutoscaler(Step, frozen=True, kw_only=True, tag="start"):
         elif not persist(kube, lambda: _set_replicas(kube, stopped, stopped.replicas)):
             context.note("The autoscaler's Deployment is no longer as we left it, so it was left alone.")
         still = msgspec.structs.replace(stopped, groups=tuple(others)) if others else None
-        context.store.update(lambda _: {"stopped": still})
+        context.store.update(lambda state: {"stopped": still, "down": _released(state, self.groups)})
 
     def unmet(self, cluster: ClusterState) -> str | None:
         stopped_by_others = cluster.autoscaler.stopped and not cluster.stored.stopped
@@ -277,6 +284,14 @@ class StartAutoscaler(Step, frozen=True, kw_only=True, tag="start"):
 def _held_by_turndown(state: StoredState, group: str) -> bool:
     """Whether it is for turnup, and not for an undo, to give this group back."""
     return group in state.down and state.down[group].resume
+
+
+def _released(state: StoredState, groups: Collection[str]) -> dict[str, Down]:
+    """The saved sizes, once these groups are autoscaled again. From then on, growth is nobody's choice."""
+    return {
+        group: msgspec.structs.replace(down, resume=False, left_at=None) if group in groups else down
+        for group, down in state.down.items()
+    }
 
 
 def _stays_stopped(others: dict[str, str]) -> str:

@@ -7,7 +7,7 @@ a plan is made. A pod that tolerates the cordon is evicted once: its replacement
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from nodeops.errors import Busy, TimedOut
 from nodeops.freshness import fresh_checks
@@ -25,6 +25,7 @@ from nodeops.waiting import each
 
 OPENING_SECONDS = 120.0  # For a new Node's start-up taints to come off, once it is Ready.
 MANY_NODES = 200  # Above this, one list of all pods costs less than a list for each node.
+_RETURNING = "returning"  # This takes turns like a workload, and stands for all that tolerate the cordon.
 
 
 class Drainer:
@@ -65,6 +66,9 @@ class Drainer:
         self._refuse_new_risks(nodes, pods)
         if left := self._to_move(pods):
             return f"pods keep arriving: {some(pod.key for pod in left)}"
+        returned = list(filter(self._has_returned, to_evict(pods)))
+        if needing := self._budgets_that_need(returned) - self._context.drains.broken_budgets:
+            return f"disruption budget {some(needing)} needs the pods that came back"
         return None
 
     def await_room(self, nodes: Sequence[Node]) -> None:
@@ -87,10 +91,7 @@ class Drainer:
         """No eviction will keep the budgets of the pods that came back, so we must. Returns those pods."""
         for poll, _ in enumerate(self._context.clock.polls(self._context.options.drain_timeout)):
             returned = self.returned_pods(nodes)
-            covering = budgets_of(self._kube, [pod for pod in returned if pod.ready])
-            budgets = [budget for of_pod in covering.values() for budget in of_pod]
-            losses = Counter(budget.key for budget in budgets)
-            closed = {one.key for one in budgets if losses[one.key] > one.status.disruptions_allowed}
+            closed = self._budgets_that_need(returned)
             if not closed or may_break(self._context, closed, returned[0].spec.node_name):
                 return returned
             if poll == 0:
@@ -99,6 +100,19 @@ class Drainer:
             f"Pods that tolerate the cordon came back, and disruption budget {some(closed)} needs them",
             "Keep them off these nodes with an affinity, or loosen the budget.",
         )
+
+    def turn_if_pods_may_return(self, nodes: Sequence[Node]) -> AbstractContextManager[None]:
+        """A pod that comes back looks Ready until its node has gone, so such removals do not overlap."""
+        returning = [
+            pod for pod in to_evict(self._pods_on(nodes)) if pod.controller and tolerates_cordon(pod)
+        ]
+        return self._turn_to_move({_RETURNING}, returning[0].spec.node_name) if returning else nullcontext()
+
+    def _budgets_that_need(self, pods: Sequence[Pod]) -> set[str]:
+        covering = budgets_of(self._kube, [pod for pod in pods if pod.ready])
+        budgets = [budget for of_pod in covering.values() for budget in of_pod]
+        losses = Counter(budget.key for budget in budgets)
+        return {one.key for one in budgets if losses[one.key] > one.status.disruptions_allowed}
 
     @contextmanager
     def _turn_to_move(self, controllers: set[str], node: str) -> Iterator[None]:

@@ -13,7 +13,7 @@ from nodeops.kube.resources import NODES
 from nodeops.membership.records import GroupView
 from nodeops.model import GroupSpec, NodeGroup
 from nodeops.operations.engine.cluster_state import ClusterState, living
-from nodeops.operations.engine.context import StepContext
+from nodeops.operations.engine.context import Moved, StepContext
 from nodeops.operations.engine.outcome import SizeChange
 from nodeops.operations.engine.step import Review, Step
 from nodeops.operations.engine.stored_state import Before
@@ -115,7 +115,7 @@ class DeleteGroup(Step, frozen=True, kw_only=True, tag="delete"):
         def prepare() -> Write | None:
             view = context.find(self.group)
             if view and (living(view) or view.group.target):
-                raise Refused(f"{self.name} has new instances, which were not drained, so it was not deleted")
+                raise Moved(f"{self.name} has new instances, which were not drained, so it was not deleted")
             return self._write(context.cluster, view) if view else None
 
         context.send(prepare)

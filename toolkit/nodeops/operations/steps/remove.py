@@ -103,9 +103,10 @@ class Remove(Step, frozen=True, kw_only=True, tag="retire"):
             for node in nodes:
                 context.tell("cordoned", node.name)
             self._await_earlier_evictions(context)
-            drainer.drain(nodes)
             try:
-                return self._remove_in_turns(context, drainer, succession, members)
+                with drainer.turn_if_pods_may_return(nodes):
+                    drainer.drain(nodes)
+                    return self._remove_in_turns(context, drainer, succession, members)
             except _NotYet as error:
                 objection = error.message
         raise Failed(f"{some(map(str, self.victims))} could not be removed, because {objection}")
@@ -114,6 +115,8 @@ class Remove(Step, frozen=True, kw_only=True, tag="retire"):
         self, context: StepContext, drainer: Drainer, succession: Succession, members: dict[str, Member]
     ) -> None:
         """Usually all go at once. Nodes to which pods have come back go one by one, so those pods do too."""
+        run = context.store.read().run(context.run_id)
+        several_groups = run is not None and len(run.before) > 1
         while members:
             hosting = {pod.spec.node_name for pod in drainer.returned_pods(_nodes_of(members))}
             later = [key for key, member in members.items() if member.name in hosting][1:]
@@ -121,11 +124,12 @@ class Remove(Step, frozen=True, kw_only=True, tag="retire"):
                 later = []
             turn = {key: member for key, member in members.items() if key not in later}
             returned = drainer.await_budgets_of_returned_pods(_nodes_of(turn))
-            stopping = [measure(context.kube, pod) for pod in returned if later and is_awaited(context, pod)]
+            awaited = [pod for pod in returned if (later or several_groups) and is_awaited(context, pod)]
+            stopping = [measure(context.kube, pod) for pod in awaited]
             context.send(partial(self._prepare, context, drainer, succession, later))
             for pod in returned:
                 context.note(f"{pod.key} came back to {pod.spec.node_name}, and stopped with it.")
-            if later:
+            if later or returned:
                 self._await_gone(context, victims_of(turn.values()))
                 await_stopped(context, returned)
                 await_replacements(context, stopping, context.options.drain_timeout, None)

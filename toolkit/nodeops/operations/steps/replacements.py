@@ -40,8 +40,9 @@ def measure(kube: Kube, pod: Pod) -> Workload:
     assert pod.controller
     owner, namespace, selector = pod.controller, pod.metadata.namespace, sibling_selector(pod)
     wanted, pods = wanted_pods(kube, namespace, owner), pods_of(kube, namespace, owner, selector)
-    starting = tuple(short_id(one.metadata.uid) for one in pods if not one.ready)
-    ready = len(pods) - len(starting)
+    # A pod that fits nowhere may take the place that the eviction frees, and then it is the replacement.
+    starting = tuple(short_id(one.metadata.uid) for one in pods if not (one.ready or unschedulable(one)))
+    ready = sum(one.ready for one in pods)
     unready = max(wanted or 0, len(pods)) - ready
     return Workload(namespace, owner.uid, owner.kind, owner.name, selector, ready, unready, starting)
 

@@ -12,6 +12,7 @@ from nodeops.providers.base import Resizes
 class SaveSize(Step, frozen=True, kw_only=True, tag="remember"):
     down: Down | None  # None drops what is saved.
     first: bool = False  # Nothing was saved before.
+    earlier: Down | None = None  # What a turndown found saved, and an undo puts back.
 
     def __str__(self) -> str:
         if not self.down:
@@ -44,10 +45,12 @@ class SaveSize(Step, frozen=True, kw_only=True, tag="remember"):
 
     def undo(self, context: StepContext) -> None:
         """A group that is no smaller than it was has not been turned down."""
-        if self.first and self.down and self.group in context.store.read().down:
+        state = context.store.read()
+        run = state.run(context.run_id)
+        if (self.first or self.earlier) and run and self.group in state.down:
             view = context.find(self.group)
-            if view and target_of(view) >= self.down.size:
-                self._save(context, None)
+            if view and target_of(view) >= (run.before[self.group].target or 0):
+                self._save(context, self.earlier)
 
     def _save(self, context: StepContext, down: Down | None) -> None:
         context.store.update(

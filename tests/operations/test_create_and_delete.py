@@ -1,9 +1,9 @@
-"""A create is done only for the group that it asked for."""
+"""Creating and deleting a group, when someone else acts on it too."""
 
 import pytest
 
-from nodeops.errors import Refused
-from support.changes import connect, killed_at
+from nodeops.errors import Failed, Refused
+from support.changes import connect, killed_at, once_at
 
 
 def test_a_request_is_not_done_because_another_has_made_a_group_of_that_name(sandbox):
@@ -24,3 +24,12 @@ def test_an_unfinished_create_holds_its_name(sandbox):
     )
     with pytest.raises(Refused, match="extra has an unfinished create-group"):
         connect().plan.create("extra", 0, machine_type="e2-standard-8")
+
+
+def test_a_delete_that_found_new_instances_can_be_asked_for_again(sandbox):
+    box = sandbox()
+    regrows = once_at("drained", lambda _: box.cloud.resize("batch", box.cloud.size("batch") + 1))
+    with pytest.raises(Failed, match="has new instances"):
+        connect().plan.delete("batch", allow="no-room").apply("sandbox", regrows)
+    connect().plan.delete("batch", allow="no-room").apply("sandbox")
+    assert "batch" not in box.cloud.groups()
