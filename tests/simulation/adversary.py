@@ -59,6 +59,8 @@ class Adversary:
         self._numbers = itertools.count(1)
         self._run, self._left, self._stop = None, 0, None
         self._drains, self._repairs = [], []
+        self._tolerating = []  # The workloads whose pods tolerate the cordon.
+        truth.going_listeners.append(lambda _: scheduler.call_later(0, self._end_tolerations))
 
     def begin(self, run):
         """Decide what this run will meet, and how far it gets before it is stopped, if at all."""
@@ -315,7 +317,15 @@ class Adversary:
             template["metadata"]["annotations"] = {SAFE_TO_EVICT: "false"}
         elif kind == "tolerating":
             template["spec"]["tolerations"] = [{"operator": "Exists"}]  # It goes to the emptiest node.
+            self._tolerating.append(owner)
         self._api.create(pod_of(self._api.create(owner), "ReplicaSet", node))
+
+    def _end_tolerations(self):
+        """A machine controller drains for ever while pods come back, until their owner sees to it."""
+        owners, self._tolerating = self._tolerating, []
+        for owner in owners:
+            change = {"spec": {"template": {"spec": {"tolerations": None}}}}
+            self._api.patch(path_of(REPLICA_SETS, owner), change)
 
     def _pin_volume(self):
         if not (node := self._some_node()):

@@ -206,7 +206,8 @@ class Remove(Step, frozen=True, kw_only=True, tag="retire"):
                 return
         raise TimedOut(
             f"After {span(timeout)}, these are not gone: {some(map(str, left.values()))}",
-            "If only their Node objects remain, no cloud controller deletes them: use `kubectl delete node`.",
+            "If pods still run there, they may hold up a machine controller's own drain. If only the Node "
+            "objects remain, no cloud controller deletes them: use `kubectl delete node`.",
         )
 
 
